@@ -2,7 +2,7 @@
 RUST = toolchain=$$(scripts/tool.sh rust) && PATH="$$toolchain:$$PATH"
 CARGO = $(RUST) cargo
 WASM = --target wasm32-unknown-unknown
-RUN = $(CARGO) build --locked --package e2e --bins && $(CARGO) run --quiet --locked --package e2e --bin
+RUN = $(CARGO) build --locked --package e2e --package benches --bins && $(CARGO) run --quiet --locked --package benches --bin
 # Each end-to-end test runs its own Envoys, and mostly waits.
 export RUST_TEST_THREADS ?= 3
 E2E = $(CARGO) test --locked --package e2e

@@ -9,7 +9,7 @@ spec:
     matchLabels: { lameduck: enabled }
   match: [{ mode: SERVER }]
   wasm:
-    url: oci://registry.example.com/lameduck:0.1.0
+    url: oci://registry.example.com/lameduck:0.2.0
     failStrategy: FAIL_OPEN
     pluginConfig:
       readiness:

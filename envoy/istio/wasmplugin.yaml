@@ -11,7 +11,7 @@ spec:
   # No ports: with them, a pod that has no Service would get no plugin.
   match: [{ mode: SERVER }]
   # Where you pushed the image of `make dist`.
-  url: oci://registry.example.com/lameduck:0.1.0
+  url: oci://registry.example.com/lameduck:0.2.0
   # Should the download fail or a VM trap, new requests go on to the app.
   failStrategy: FAIL_OPEN
   pluginConfig:
