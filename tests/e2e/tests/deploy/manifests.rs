@@ -19,11 +19,7 @@ pub fn compose_services() -> Value {
 
 #[test]
 fn kubernetes_accepts_every_manifest_under_istios_schema() {
-    let schema = std::env::var("ISTIO_CRDS").ok().filter(|path| in_repository(path).is_file()).unwrap_or_else(|| {
-        panic!(
-            "set ISTIO_CRDS to a copy of manifests/charts/base/files/crd-all.gen.yaml from istio/istio 1.30 or newer"
-        )
-    });
+    let schema = std::env::var("ISTIO_CRDS").unwrap_or_else(|_| tool("istio-crds").display().to_string());
     let server = ApiServer::start();
     server.kubectl(&["create", "--filename", &schema]).unwrap();
     server.insist(&["get", "wasmplugins,trafficextensions"]);
