@@ -8,7 +8,7 @@ cargo clippy --locked --workspace --all-targets --features lameduck/schema -- -D
 cargo clippy --locked --package lameduck --target wasm32-unknown-unknown --features traps --lib --test core -- -D warnings
 
 shellcheck=$(scripts/tool.sh shellcheck)
-git ls-files -z '*.sh' .ci/run | xargs -0 "$shellcheck"
+git ls-files -z '*.sh' .ci/run 'envoy/systemd/lameduck-*' | xargs -0 "$shellcheck"
 
 ruff=$(scripts/tool.sh ruff)
 "$ruff" check --no-cache --line-length 120 .

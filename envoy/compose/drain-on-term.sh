@@ -1,11 +1,16 @@
 #!/bin/sh
-# A container's entrypoint, for the app and for Envoy: runs a command, and passes SIGTERM on only after the drain.
+# A container's entrypoint, for the app and for Envoy: runs a command, and turns a stop signal into a drain and
+# then SIGTERM. It is for an image without the lameduck command, whose `run` does the same and more.
 # Unlike a pre_stop hook, it works however the container is stopped. It needs curl, wget or bash in the image.
 #
 # usage: drain-on-term.sh COMMAND [ARGUMENT...]
+#
+#   LAMEDUCK_PORT      the control port (9902)
+#   LAMEDUCK_DRAIN_ON  the stop signals ("TERM INT QUIT"); add the image's STOPSIGNAL if it is another
 set -u
 
 port=${LAMEDUCK_PORT:-9902}
+stop_signals=${LAMEDUCK_DRAIN_ON:-TERM INT QUIT}
 
 have() { command -v "$1" >/dev/null; }
 
@@ -23,8 +28,9 @@ post() {
     fi
 }
 
+# shellcheck disable=SC2329 # A trap calls it.
 stop() {
-    trap '' TERM INT
+    for signal in HUP USR1 USR2 $stop_signals; do trap '' "$signal"; done
     if status=$(post /drain); then
         echo "lameduck: drained: $status"
     else
@@ -32,13 +38,27 @@ stop() {
     fi
     kill -TERM "$child"
     wait "$child"
-    exit
+    # In a trap, a bare exit would give the status of the wait that the signal broke.
+    exit $?
 }
 
 # The sidecar may still be drained from the last stop. One that does not answer yet is new, and needs no /resume.
 post /resume >/dev/null 2>&1
 
-"$@" &
+# A background command would get no input.
+{ "$@" <&3 3<&- & } 3<&0
 child=$!
-trap stop TERM INT
-wait "$child"
+# These would end this script and leave the command behind.
+for signal in HUP USR1 USR2; do
+    # shellcheck disable=SC2064 # The name is meant to be expanded now.
+    trap "kill -s $signal $child; was_interrupted=true" "$signal"
+done
+for signal in $stop_signals; do trap stop "$signal"; done
+
+was_interrupted=true
+while $was_interrupted; do
+    was_interrupted=false
+    wait "$child"
+    result=$?
+done
+exit "$result"

@@ -3,9 +3,9 @@
 mod api_server;
 mod fleet;
 mod grace;
-mod hosts;
 mod istio;
 mod kubernetes;
 mod manifests;
 mod packaging;
 mod recipe;
+mod scripts;

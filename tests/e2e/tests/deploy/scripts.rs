@@ -1,29 +1,25 @@
-//! The start and stop scripts, called as the systemd units call them.
+//! The shell scripts, for those who run Envoy themselves.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use harness::ports::{free_port, loopback};
 use harness::process::{Process, Signal};
+use harness::registry::{Kind, Registry};
 use harness::sidecar::{Plan, Sidecar};
-use harness::{http, in_repository, scratch_directory, tool};
+use harness::{http, in_repository};
 use serde_json::json;
 
 use crate::fleet::{Fleet, SHORT_CACHE, finish, slow_request, succeeds, wait_until_callers_are_back};
-use crate::recipe::{run, unit_setting};
 
-const APP: &str = "orders.service";
-const ENVOY: &str = "orders-sidecar.service";
+const START: &str = "envoy/systemd/lameduck-start";
+const STOP: &str = "envoy/systemd/lameduck-stop";
 
-/// One `Exec…` line of a unit, aimed at this sidecar.
-fn exec(unit: &str, key: &str, main_pid: impl ToString, sidecar: &Sidecar, settings: &[(&str, &str)]) -> Process {
-    let line = unit_setting(unit, key);
-    let mut words = line.trim_start_matches('-').split(' ');
-    let script = words.next().unwrap().replace("/usr/local/bin", "envoy/systemd");
-    let mut command = Command::new(in_repository(&script));
-    command.args(words.map(|word| word.replace("${MAINPID}", &main_pid.to_string())));
-    command.env("LAMEDUCK_URL", sidecar.control_url("")).envs(settings.iter().copied());
-    Process::start(&script, command)
+/// Runs a script, aimed at this sidecar.
+fn exec(script: &str, pid: impl ToString, sidecar: &Sidecar, settings: &[(&str, &str)]) -> Process {
+    let mut command = Command::new(in_repository(script));
+    command.arg(pid.to_string()).env("LAMEDUCK_URL", sidecar.control_url("")).envs(settings.iter().copied());
+    Process::start(script, command)
 }
 
 fn app_pid(sidecar: &Sidecar) -> u32 {
@@ -48,7 +44,7 @@ fn restarting_the_app_and_then_envoy_fails_no_request() {
     let load = fleet.load(sidecar.traffic, SHORT_CACHE);
 
     let slow = slow_request(sidecar.traffic, &sidecar.app);
-    let stop = exec(APP, "ExecStop", app_pid(&sidecar), &sidecar, &[]);
+    let stop = exec(STOP, app_pid(&sidecar), &sidecar, &[]);
     sidecar.wait_for_phase("draining");
     load.wait_for_more(50);
     sidecar.app.release_held();
@@ -57,11 +53,11 @@ fn restarting_the_app_and_then_envoy_fails_no_request() {
     assert_ends(stop, 0, "drained");
 
     sidecar.app.process = Some(Process::start("the app", sidecar.app.command()));
-    assert_ends(exec(APP, "ExecStartPost", app_pid(&sidecar), &sidecar, &[]), 0, "");
+    assert_ends(exec(START, app_pid(&sidecar), &sidecar, &[]), 0, "");
     http::get(&sidecar.control_url("/health")).expect_status(200);
     wait_until_callers_are_back(&sidecar.app);
 
-    let stop = exec(ENVOY, "ExecStop", sidecar.envoy.process.id(), &sidecar, &[]);
+    let stop = exec(STOP, sidecar.envoy.process.id(), &sidecar, &[]);
     sidecar.envoy.process.wait();
     assert_ends(stop, 0, "drained");
     sidecar.start_envoy();
@@ -90,7 +86,7 @@ fn control_a_plain_sigterm_loses_requests() {
 fn stop_fails_if_requests_were_cut() {
     let mut sidecar = Plan::reference().hurried().patch(json!({ "drain": { "timeout": "1s" } })).serving();
     let _slow = slow_request(sidecar.traffic, &sidecar.app);
-    let stop = exec(APP, "ExecStop", app_pid(&sidecar), &sidecar, &[]);
+    let stop = exec(STOP, app_pid(&sidecar), &sidecar, &[]);
     app(&mut sidecar).wait();
     assert_ends(stop, 1, "1 requests cut");
 }
@@ -105,7 +101,7 @@ fn stop_sends_no_sigkill_before_the_budget_is_spent() {
     harness::wait::until("it ignores SIGTERM", || deaf.log().contains("deaf"));
 
     let asked_at = Instant::now();
-    let stop = exec(APP, "ExecStop", deaf.id(), &sidecar, &[("LAMEDUCK_STOP_TIMEOUT", "0")]);
+    let stop = exec(STOP, deaf.id(), &sidecar, &[("LAMEDUCK_STOP_TIMEOUT", "0")]);
     deaf.wait();
     assert!(asked_at.elapsed() >= Duration::from_secs(6));
     assert_ends(stop, 1, "SIGKILL");
@@ -120,15 +116,15 @@ fn stop_leaves_an_app_running_that_it_could_not_drain() {
     let envoy = harness::envoy::Envoy::start(&config, &launch);
     let mut sidecar = Sidecar { envoy, config, launch, app: running, traffic, control };
     let (pid, token) = (app_pid(&sidecar), [("LAMEDUCK_TOKEN", "s3cret\"$(x)")]);
-    assert_ends(exec(APP, "ExecStartPost", pid, &sidecar, &token), 0, "");
+    assert_ends(exec(START, pid, &sidecar, &token), 0, "");
 
-    assert_ends(exec(APP, "ExecStartPost", pid, &sidecar, &[]), 1, "control.token");
-    assert_ends(exec(APP, "ExecStop", pid, &sidecar, &[]), 2, "control.token");
+    assert_ends(exec(START, pid, &sidecar, &[]), 1, "control.token");
+    assert_ends(exec(STOP, pid, &sidecar, &[]), 2, "control.token");
     let closed = format!("http://{}", loopback(free_port()));
-    assert_ends(exec(APP, "ExecStop", pid, &sidecar, &[("LAMEDUCK_URL", &closed)]), 2, "is still running");
+    assert_ends(exec(STOP, pid, &sidecar, &[("LAMEDUCK_URL", &closed)]), 2, "is still running");
     assert!(app(&mut sidecar).is_running());
 
-    let stop = exec(APP, "ExecStop", pid, &sidecar, &token);
+    let stop = exec(STOP, pid, &sidecar, &token);
     app(&mut sidecar).wait();
     assert_ends(stop, 0, "drained");
 }
@@ -137,11 +133,11 @@ fn stop_leaves_an_app_running_that_it_could_not_drain() {
 fn stop_drains_nothing_after_a_crash_or_on_bad_input() {
     let mut sidecar = Plan::reference().hurried().serving();
     let pid = app_pid(&sidecar);
-    assert_ends(exec(APP, "ExecStop", "", &sidecar, &[]), 0, "no process to stop");
-    assert_ends(exec(APP, "ExecStop", "orders.pid", &sidecar, &[]), 2, "not a process id");
-    assert_ends(exec(APP, "ExecStop", pid, &sidecar, &[("LAMEDUCK_STOP_TIMEOUT", "30s")]), 2, "whole seconds");
+    assert_ends(exec(STOP, "", &sidecar, &[]), 0, "no process to stop");
+    assert_ends(exec(STOP, "orders.pid", &sidecar, &[]), 2, "not a process id");
+    assert_ends(exec(STOP, pid, &sidecar, &[("LAMEDUCK_STOP_TIMEOUT", "30s")]), 2, "whole seconds");
     sidecar.app.stop(Signal::KILL);
-    assert_ends(exec(APP, "ExecStop", pid, &sidecar, &[]), 0, "is not running");
+    assert_ends(exec(STOP, pid, &sidecar, &[]), 0, "is not running");
     assert_eq!(sidecar.status()["drain"], json!(null));
 }
 
@@ -151,24 +147,56 @@ fn start_says_why_the_instance_is_not_serving() {
     let pid = app_pid(&sidecar);
     sidecar.app.set_healthy(false);
     sidecar.wait_for_phase("unready");
-    assert_ends(exec(APP, "ExecStartPost", pid, &sidecar, &[("LAMEDUCK_START_TIMEOUT", "1")]), 1, "503");
+    assert_ends(exec(START, pid, &sidecar, &[("LAMEDUCK_START_TIMEOUT", "1")]), 1, "503");
     sidecar.app.stop(Signal::KILL);
-    assert_ends(exec(APP, "ExecStartPost", pid, &sidecar, &[]), 1, "ended before it was serving");
+    assert_ends(exec(START, pid, &sidecar, &[]), 1, "ended before it was serving");
 }
 
 #[test]
-fn systemd_accepts_the_units() {
-    let directory = scratch_directory();
-    for unit in [APP, ENVOY] {
-        // It checks that each program exists, and these are not installed.
-        let text = std::fs::read_to_string(in_repository(&format!("envoy/systemd/{unit}"))).unwrap();
-        let text = text.replace("/usr/local/bin/envoy", "/bin/true").replace("/usr/bin/java", "/bin/true");
-        let scripts = in_repository("envoy/systemd");
-        std::fs::write(directory.path().join(unit), text.replace("/usr/local/bin", scripts.to_str().unwrap())).unwrap();
+fn stop_fails_if_the_registry_did_not_confirm_the_removal() {
+    let mut registry = Registry::running(Kind::Nacos);
+    let mut sidecar =
+        Plan::registered(&registry.client).hurried().patch(json!({ "drain": { "max_wait": "1s" } })).serving();
+    registry.stop();
+    let stop = exec(STOP, app_pid(&sidecar), &sidecar, &[]);
+    app(&mut sidecar).wait();
+    assert_ends(stop, 1, "has not confirmed the removal");
+}
+
+#[test]
+fn stop_ends_the_server_that_a_wrapper_leaves_behind() {
+    let mut sidecar = Plan::reference().hurried().start();
+    let (server, mut wrapper) = (sidecar.app.command(), Command::new("sh"));
+    wrapper.args(["-c", r#""$@"; exit"#, "wrapper"]).arg(server.get_program()).args(server.get_args());
+    sidecar.app.process = Some(Process::start("the wrapper", wrapper));
+    sidecar.wait_until_healthy();
+
+    assert_ends(exec(STOP, app_pid(&sidecar), &sidecar, &[]), 0, "drained");
+    assert!(!http::answers_ok(&sidecar.app.url("/ping")));
+}
+
+#[test]
+fn the_entrypoint_drains_on_each_stop_signal_and_passes_other_signals_on() {
+    let sidecar = Plan::reference().hurried().serving();
+    let app = "trap 'echo reloaded' HUP; trap 'exit 7' TERM; echo started; while :; do sleep 0.1; done";
+    for (signal, names) in [(Signal::TERM, ""), (Signal::INT, ""), (Signal::QUIT, ""), (Signal::USR1, "TERM USR1")] {
+        // A shell cannot trap what it inherits as ignored, as it does when the tests run in the background.
+        let mut command = Command::new("env");
+        command.args(["--default-signal", "sh"]).arg(in_repository("envoy/compose/drain-on-term.sh"));
+        command.args(["sh", "-c", app]);
+        command.env("LAMEDUCK_PORT", sidecar.control.port().to_string()).env("LAMEDUCK_DRAIN_ON", names);
+        let mut entrypoint = Process::start("the entrypoint", command);
+        harness::wait::until("the command runs", || entrypoint.log().contains("started"));
+        sidecar.wait_until_healthy();
+        entrypoint.signal(Signal::HUP);
+        harness::wait::until("the command has got SIGHUP", || entrypoint.log().contains("reloaded"));
+
+        let slow = slow_request(sidecar.traffic, &sidecar.app);
+        entrypoint.signal(signal);
+        sidecar.wait_for_phase("draining");
+        assert!(entrypoint.is_running());
+        sidecar.app.release_held();
+        assert!(succeeds(slow));
+        assert_ends(entrypoint, 7, "lameduck: drained");
     }
-    // A misspelt key is only a warning.
-    let mut verify = Command::new("sh");
-    verify.args(["-c", r#""$0" verify ./*.service 2>&1"#]).arg(tool("systemd-analyze")).current_dir(&directory);
-    let warnings = run(&mut verify).expect("systemd-analyze verify failed");
-    assert!(!warnings.contains("orders"), "{warnings}");
 }
