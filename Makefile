@@ -5,15 +5,21 @@ WASM = --target wasm32-unknown-unknown
 RUN = $(CARGO) build --locked --package e2e --package benches --bins && $(CARGO) run --quiet --locked --package benches --bin
 # Each end-to-end test runs its own Envoys, and mostly waits.
 export RUST_TEST_THREADS ?= 3
+# The command's cargo profile. `make build CLI_PROFILE=dev` is quicker.
+CLI_PROFILE ?= command
 E2E = $(CARGO) test --locked --package e2e
 
-.PHONY: help build traps dist schema demo test test-core test-e2e test-all test-compose lint \
+.PHONY: help build module traps dist schema demo test test-core test-e2e test-all test-compose lint \
 	bench-deploy bench-overhead bench-discovery bench-stall clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: ## Build dist/lameduck.wasm
+build: module ## Build the module, dist/lameduck.wasm, and the command that carries it, dist/lameduck
+	@$(CARGO) build --locked --package lameduck-cli --profile $(CLI_PROFILE)
+	@cp "$${CARGO_TARGET_DIR:-target}/$(CLI_PROFILE:dev=debug)/lameduck" dist/lameduck.new && mv dist/lameduck.new dist/lameduck
+
+module:
 	@$(RUST) scripts/build.sh release dist/lameduck.wasm
 
 # A module that traps on demand. Its own profile keeps it from ever being taken for the shipped one.

@@ -1,0 +1,106 @@
+//! The probe and the hooks, with URLs in place of clusters.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::sources::items;
+use super::url::{Endpoint, Url};
+
+/// Spring's `/actuator/health` can pass long before the app has started, so its readiness path comes first.
+const SPRING_PATHS: &str = "/actuator/health";
+
+/// The clusters that the probe and the hooks need, beyond `app` and `admin`.
+pub(super) struct Callouts {
+    pub app_port: u16,
+    pub endpoints: Vec<Endpoint>,
+}
+
+impl Callouts {
+    /// The `readiness` section for a value of `--ready`.
+    pub fn probe(&mut self, ready: &str) -> Result<Value> {
+        Ok(match ready.to_ascii_lowercase().as_str() {
+            "manual" => Value::Null,
+            "tcp" => json!({ "cluster": "app", "tcp": true }),
+            "grpc" => json!({ "grpc": "" }),
+            _ if ready.starts_with('/') => json!({ "cluster": "app", "path": ready }),
+            _ if ready.contains("://") => self.call_to(ready)?,
+            _ => {
+                bail!("takes a path such as /healthz, a URL such as http://127.0.0.1:9000/health, grpc, tcp or manual")
+            }
+        })
+    }
+
+    /// Fills in what a `readiness` section leaves out.
+    pub fn complete_probe(&mut self, readiness: &mut Value) {
+        let Some(section) = readiness.as_object_mut() else { return };
+        section.retain(|_, value| !value.is_null());
+        if !["path", "grpc", "tcp"].iter().any(|key| section.contains_key(*key)) {
+            section.insert("path".into(), json!(SPRING_PATHS));
+        }
+        if !section.contains_key("cluster") {
+            // The filter's own calls to the cluster `app` are HTTP/1.1.
+            let is_grpc = section.contains_key("grpc");
+            let cluster = if is_grpc { self.cluster("127.0.0.1", self.app_port, false, true) } else { "app".into() };
+            section.insert("cluster".into(), json!(cluster));
+        }
+    }
+
+    /// A hook is a path of the app, a URL, or a section with one of the two.
+    pub fn complete_hooks(&mut self, hooks: &mut Value) -> Result<()> {
+        for (phase, list) in hooks.as_object_mut().into_iter().flatten() {
+            let hooks = items(list.take()).into_iter().map(|hook| self.hook(hook));
+            *list = hooks.collect::<Result<_>>().with_context(|| format!("hooks.{phase}"))?;
+        }
+        Ok(())
+    }
+
+    fn hook(&mut self, hook: Value) -> Result<Value> {
+        let mut keys = match hook {
+            Value::String(path) if path.starts_with('/') => json!({ "path": path }),
+            Value::String(url) => json!({ "url": url }),
+            keys => keys,
+        };
+        let mut hook = match keys.as_object_mut().and_then(|keys| keys.remove("url")) {
+            Some(url) => self.call_to(url.as_str().unwrap_or_default())?,
+            None => json!({ "cluster": "app" }),
+        };
+        json_patch::merge(&mut hook, &keys);
+        Ok(hook)
+    }
+
+    fn call_to(&mut self, url: &str) -> Result<Value> {
+        let url = Url::parse(url, "http://127.0.0.1:9000/health")?;
+        ensure!(url.username.is_none() && url.password.is_none(), "takes no user or password in its URL");
+        let [(host, port)] = &url.hosts[..] else { bail!("takes one host") };
+        let path = if url.path.starts_with('/') { url.path.clone() } else { format!("/{}", url.path) };
+        let (mut call, default_port) = match url.scheme.as_str() {
+            "http" => (json!({ "path": path }), 80),
+            "https" => (json!({ "path": path }), 443),
+            "grpc" => (json!({ "grpc": path.trim_start_matches('/') }), self.app_port),
+            "tcp" => (json!({ "tcp": true }), self.app_port),
+            _ => bail!("takes a URL that starts with http://, https://, grpc:// or tcp://"),
+        };
+        let port = port.unwrap_or(default_port);
+        call["cluster"] = json!(self.cluster(host, port, url.scheme == "https", url.scheme == "grpc"));
+        if !["localhost", "127.0.0.1", "::1"].contains(&host.as_str()) {
+            call["authority"] =
+                json!(self.endpoints.iter().find(|it| call["cluster"] == it.cluster).map(|it| it.to_string()));
+        }
+        Ok(call)
+    }
+
+    fn cluster(&mut self, host: &str, port: u16, tls: bool, http2: bool) -> String {
+        let scheme = if http2 {
+            "grpc"
+        } else if tls {
+            "https"
+        } else {
+            "http"
+        };
+        let cluster = format!("{scheme}_{}_{port}", host.replace(['.', ':'], "_"));
+        if !self.endpoints.iter().any(|endpoint| endpoint.cluster == cluster) {
+            self.endpoints.push(Endpoint { cluster: cluster.clone(), host: host.into(), port, tls, http2 });
+        }
+        cluster
+    }
+}

@@ -1,0 +1,211 @@
+//! About ten lines of settings, from flags, variables and a file, checked with the filter's own types.
+
+mod callouts;
+mod filter;
+mod flags;
+mod gateway;
+mod ports;
+mod registry;
+mod sources;
+mod url;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use lameduck::config::{Action, Config, WarmupBy};
+use serde_json::{Value, json};
+
+use callouts::Callouts;
+use filter::Cover;
+pub use flags::Flags;
+pub use gateway::Route;
+pub use ports::{FurtherPort, Ports};
+pub use registry::Registry;
+use sources::Sources;
+pub use url::Endpoint;
+use variables::Variables;
+
+/// The variable that holds the control API's token.
+pub const TOKEN_VARIABLE: &str = "LAMEDUCK_TOKEN";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Envoy runs here, so every variable that the settings name must be set.
+    Run,
+    /// Envoy may run elsewhere, with variables that are not set here.
+    Print,
+}
+
+/// It has no `Debug`, because it holds secrets.
+pub struct Settings {
+    pub service: Option<String>,
+    pub bind: IpAddr,
+    pub ports: Ports,
+    pub registries: Vec<Registry>,
+    /// The authorities that TLS servers are checked against, if not the system's.
+    pub registry_ca: Option<String>,
+    /// What the probe and the hooks call, beyond the clusters `app` and `admin`.
+    pub callouts: Vec<Endpoint>,
+    /// A gateway has some, and a sidecar none.
+    pub routes: Vec<Route>,
+    /// The configuration of the gate, or of a gateway's discovery, as it is printed: without secrets.
+    pub filter: Value,
+    /// The same, as the filter reads it.
+    pub config: Config,
+    /// The control listener's `control` section, or null.
+    pub control: Value,
+    pub token: Option<String>,
+    /// What Envoy's environment must have, with the value that each has here.
+    pub variables: BTreeMap<String, Option<String>>,
+    /// Keys of the file that only `run` and `inject` use.
+    pub stop_signal: Option<String>,
+    pub envoy: Option<String>,
+    pub image: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Flags {
+    /// An error names the flag or the key, and quotes no secret.
+    pub fn resolve(&self, purpose: Purpose) -> Result<Settings> {
+        let sources = &mut Sources::read(self)?;
+        let is_gateway = sources.is_on("gateway")?;
+        let service = sources.text("service")?;
+        let ports = Ports::read(sources, !is_gateway)?;
+        let mut variables = Variables::default();
+        let mut callouts = Callouts { app_port: ports.app, endpoints: Vec::new() };
+        let mut warnings = Vec::new();
+        let (registries, mut sections) = filter::registries(sources, &mut variables)?;
+
+        let (mut filter, routes) = if is_gateway {
+            ensure!(!registries.is_empty(), "--gateway: needs --registry, where it finds the services");
+            for key in ["app_port", "also_port", "ip", "ready", "no_relay"] {
+                ensure!(!sources.was_given(key), "{}: is for a sidecar, not for a gateway", sources.name(key));
+            }
+            let mut filter = sources.sections();
+            filter["role"] = json!("discovery");
+            (filter, gateway::routes(sources, service.clone())?)
+        } else {
+            ensure!(!sources.was_given("route"), "{}: needs --gateway", sources.name("route"));
+            filter::describe_instance(sources, &mut sections, &registries, service.as_deref(), ports.traffic)?;
+            let cover = match (registries.is_empty(), sources.is_on("no_relay")?, ports.further.is_empty()) {
+                (false, true, _) => Cover::Refuse,
+                (false, false, true) => Cover::Relay,
+                (false, false, false) => {
+                    warnings.push(format!("{}: {NO_SECOND_PORT}, so relay is off", sources.name("also_port")));
+                    Cover::Hold
+                }
+                (true, ..) => Cover::Hold,
+            };
+            (filter::gate(sources, cover, &mut callouts)?, Vec::new())
+        };
+        if !sections.is_empty() {
+            filter["registry"] = if sections.len() == 1 { sections.remove(0) } else { sections.into() };
+        }
+
+        // The control API has a listener of its own, which is the one that a gateway's filter is on.
+        let mut control = filter.as_object_mut().and_then(|keys| keys.remove("control")).unwrap_or_default();
+        ensure!(control["prefix"].is_null(), "control.prefix: does not apply, as the control API has its own port");
+        variables.conceal(&mut control, "token", TOKEN_VARIABLE).context("control")?;
+        let mut check = |filter: &Value| {
+            variables.expect_elsewhere("", filter, purpose);
+            Config::load(filter.to_string().as_bytes(), &variables)
+                .map_err(|problems| anyhow!(sources.reword(&problems)))
+        };
+        let token = check(&json!({ "role": "control", "control": control }))?.control.and_then(|control| control.token);
+        if is_gateway && !control.is_null() {
+            filter["control"] = control.clone();
+        }
+        let config = check(&filter)?;
+        warnings.extend(config.warnings.iter().cloned());
+
+        let mut settings = Settings {
+            service,
+            bind: sources.one("bind", parse_address)?.unwrap_or_else(every_address),
+            ports,
+            registries,
+            registry_ca: sources.text("registry_ca")?,
+            callouts: callouts.endpoints,
+            routes,
+            filter,
+            config,
+            control,
+            token,
+            variables: variables.into_asked(),
+            stop_signal: sources.text("stop_signal")?,
+            envoy: sources.text("envoy")?,
+            image: sources.text("image")?,
+            warnings,
+        };
+        settings.check_together(sources)?;
+        Ok(settings)
+    }
+
+    /// The control API's port and token, for a subcommand that needs no other setting.
+    pub fn control_api(&self) -> Result<(u16, Option<String>)> {
+        let sources = &mut Sources::read(self)?;
+        let (mut control, mut variables) = (sources.take("control"), Variables::default());
+        variables.conceal(&mut control, "token", TOKEN_VARIABLE).context("control")?;
+        let filter = json!({ "role": "control", "control": control }).to_string();
+        let config =
+            Config::load(filter.as_bytes(), &variables).map_err(|problems| anyhow!(sources.reword(&problems)))?;
+        Ok((ports::control(sources)?, config.control.and_then(|control| control.token)))
+    }
+}
+
+const NO_SECOND_PORT: &str = "the registry lists one port of each sibling";
+
+impl Settings {
+    pub fn is_gateway(&self) -> bool {
+        !self.routes.is_empty()
+    }
+
+    /// Whether any request may go to a sibling.
+    pub fn relays(&self) -> bool {
+        let Config { gate, warmup, .. } = &self.config;
+        [gate.starting, gate.unready, gate.draining].contains(&Action::Relay)
+            || warmup.as_ref().is_some_and(|warmup| warmup.by == WarmupBy::Relay)
+    }
+
+    /// Every server that the filter calls, beyond the clusters `app` and `admin`.
+    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.registries.iter().flat_map(|registry| &registry.endpoints).chain(&self.callouts)
+    }
+
+    fn check_together(&mut self, sources: &Sources) -> Result<()> {
+        let also_port = sources.name("also_port");
+        ensure!(self.ports.further.is_empty() || !self.relays(), "{also_port}: cannot go with relay: {NO_SECOND_PORT}");
+        let is_taken = |name: &str| name == "admin" || self.endpoints().any(|endpoint| endpoint.cluster == name);
+        for (key, cluster) in filter::named_clusters(&self.filter) {
+            ensure!(
+                cluster == "app" || is_taken(cluster),
+                "{key}: there is no cluster {cluster}; give app, admin or a URL"
+            );
+        }
+        for Route { service, .. } in &self.routes {
+            let is_free = service != "discovery" && !is_taken(service);
+            ensure!(is_free, "{}: the gateway has a cluster of its own named {service}", sources.name("route"));
+        }
+        let ip = self.filter["registry"]["ip"].as_str().and_then(|ip| parse_address(ip).ok());
+        if let Some(ip) = ip {
+            let is_covered = self.bind == ip || (self.bind.is_unspecified() && (self.bind.is_ipv6() || ip.is_ipv4()));
+            if !is_covered {
+                self.warnings.push(format!("callers will dial {ip}, but {} is {}", sources.name("bind"), self.bind));
+            } else if ip.is_loopback() && !self.bind.is_loopback() && !sources.was_given("ip") {
+                self.warnings.push(format!("{ip} will be registered, which no other machine can dial; give --ip"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn parse_address(text: &str) -> Result<IpAddr> {
+    text.trim_matches(['[', ']']).parse().ok().context("takes an IPv4 or IPv6 address, without a port")
+}
+
+/// `::` takes IPv4 callers too, but a kernel may have been started without IPv6.
+fn every_address() -> IpAddr {
+    let has_ipv6 = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).is_ok();
+    if has_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }
+}
