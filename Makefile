@@ -9,7 +9,7 @@ export RUST_TEST_THREADS ?= 3
 CLI_PROFILE ?= command
 E2E = $(CARGO) test --locked --package e2e
 
-.PHONY: help build module traps dist schema demo test test-core test-e2e test-all test-compose lint \
+.PHONY: help build module traps dist schema configs demo test test-core test-e2e test-all test-compose lint \
 	bench-deploy bench-overhead bench-discovery bench-stall clean
 
 help: ## List the targets
@@ -31,6 +31,10 @@ dist: build ## The module, its sha256 and an OCI image, in dist/
 
 schema: ## Regenerate envoy/lameduck.schema.json from the configuration types
 	@$(CARGO) run --quiet --locked --example schema --features schema > envoy/lameduck.schema.json
+
+configs: build ## Regenerate the three Envoy configurations in envoy/ from envoy/settings/
+	@for name in sidecar relay gateway; do \
+		env -i dist/lameduck config --config envoy/settings/$$name.yaml > envoy/$$name.yaml || exit; done
 
 demo: build ## Restart two apps under load: with a plain SIGTERM, through lameduck, and with relay
 	@$(RUN) demo

@@ -1,8 +1,7 @@
 # A gateway that finds its services in the registry, and tries another instance when one refuses or is gone.
+# Each service takes one route and one cluster, named as the service is in the registry.
 #
-#   make build && envoy -c envoy/gateway.yaml
-#
-# Each service takes one route and one cluster, named as the service is in the registry. See docs/gateway.md.
+# `lameduck config` wrote this file. Change its settings and write it again, so that later fixes reach you.
 
 # Envoy polls for endpoints only if it has a name. Any will do.
 node: { id: gateway, cluster: gateway }
@@ -16,17 +15,49 @@ static_resources:
     # No request on this listener passes through the module.
     - name: traffic
       address:
-        socket_address: { address: 0.0.0.0, port_value: 8080 }
+        # Every address, of IPv4 too. A kernel without IPv6 needs `--bind 0.0.0.0`.
+        socket_address: { address: "::", port_value: 8080, ipv4_compat: true }
+      # No timeout ends a silent request, so the kernel must find the callers that have vanished.
+      socket_options: [{ description: SO_KEEPALIVE, level: 1, name: 9, int_value: 1 }]
       filter_chains:
         - filters:
             - name: envoy.filters.network.http_connection_manager
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: traffic
-                # Envoy then drops a client's x-envoy-retry-on, which could widen the policy below.
-                use_remote_address: true
+                # From here to the routes, each setting lifts a default of Envoy that would refuse or change what the
+                # app alone would take.
+                stream_idle_timeout: 0s
+                max_request_headers_kb: 1024
+                common_http_protocol_options: { max_headers_count: 10000 }
+                http2_protocol_options: { max_concurrent_streams: 2147483647 }
+                http_protocol_options:
+                  # nginx sends HTTP/1.0 by default.
+                  accept_http_10: true
+                  default_host_for_http_10: localhost
+                  allow_custom_methods: true
+                  enable_trailers: true
+                  header_key_format:
+                    stateful_formatter:
+                      name: preserve_case
+                      typed_config:
+                        "@type": type.googleapis.com/envoy.extensions.http.header_formatters.preserve_case.v3.PreserveCaseFormatterConfig
+                        forward_reason_phrase: true
+                  # Any offer but `websocket`, such as Apache HttpClient's `TLS/1.2`, is declined and the request served.
+                  ignore_http_11_upgrade:
+                    - safe_regex: { regex: "[ -~]{0,8}|[ -~]{10,}" }
+                    - safe_regex: { regex: "(?i)([^w]|w[^e]|we[^b]|web[^s]).*" }
                 upgrade_configs: [{ upgrade_type: websocket }]
+                # The app decides whether it wants an upload.
+                proxy_100_continue: true
+                server_header_transformation: PASS_THROUGH
+                generate_request_id: false
+                forward_client_cert_details: ALWAYS_FORWARD_ONLY
+                # `use_remote_address` stays off: it would overwrite X-Forwarded-Proto and add a header of Envoy's.
+                # No caller counts as internal either way, so Envoy drops the x-envoy-* headers that would steer it.
                 route_config:
+                  request_headers_to_add:
+                    - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
                   virtual_hosts:
                     - name: services
                       domains: ["*"]
@@ -51,6 +82,7 @@ static_resources:
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                      suppress_envoy_headers: true
 
     # Envoy polls this listener of its own for each service's instances. A poll is held until they change.
     - name: discovery
@@ -62,7 +94,12 @@ static_resources:
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: discovery
+                # The guard then sees the socket's address, whatever X-Forwarded-For says.
                 use_remote_address: true
+                http_protocol_options:
+                  accept_http_10: true
+                  default_host_for_http_10: localhost
+                  ignore_http_11_upgrade: [{ safe_regex: { regex: .* } }]
                 route_config: {}
                 http_filters:
                   # The module reads no bodies, which keeps a gate cheap. This hands it the body of a poll.
@@ -82,7 +119,7 @@ static_resources:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
                       config:
                         name: discovery
-                        # Should a VM ever trap, Envoy keeps its lists until the next poll has built a new one.
+                        # Should a VM ever trap, the next request builds a new one.
                         failure_policy: FAIL_RELOAD
                         vm_config:
                           vm_id: lameduck
@@ -96,10 +133,12 @@ static_resources:
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                      suppress_envoy_headers: true
 
   clusters:
     - name: orders
       type: EDS
+      # An instance's Envoy accepts at once however busy its app is, and a failed connect is tried elsewhere.
       connect_timeout: 1s
       eds_cluster_config: &from_registry
         eds_config:
@@ -120,11 +159,25 @@ static_resources:
             # By default only 3 retries may be under way at once, and a closing gate refuses many more. The floor
             # does the work, because a request that waits for its retry is not among those that the percentage counts.
             retry_budget: { budget_percent: { value: 100 }, min_retry_concurrency: 4096 }
-      # HTTP/2 and gRPC reach the instance as they came.
       typed_extension_protocol_options: &same_protocol
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-          use_downstream_protocol_config: { http_protocol_options: {}, http2_protocol_options: {} }
+          common_http_protocol_options:
+            # Far below any server's keep-alive, or a request could meet a connection that the server is closing.
+            idle_timeout: 0.1s
+            max_headers_count: 10000
+            max_response_headers_kb: 1024
+          # HTTP/2 and gRPC go on as they came.
+          use_downstream_protocol_config:
+            http2_protocol_options: {}
+            http_protocol_options:
+              enable_trailers: true
+              header_key_format:
+                stateful_formatter:
+                  name: preserve_case
+                  typed_config:
+                    "@type": type.googleapis.com/envoy.extensions.http.header_formatters.preserve_case.v3.PreserveCaseFormatterConfig
+                    forward_reason_phrase: true
 
     - name: payments
       type: EDS
@@ -133,20 +186,22 @@ static_resources:
       circuit_breakers: *limits
       typed_extension_protocol_options: *same_protocol
 
+    # Each service holds one poll, and the default limit is 1,024.
     - name: discovery
       connect_timeout: 1s
-      # Each service holds one poll, and the default limit is 1,024.
-      circuit_breakers: *limits
       load_assignment:
         cluster_name: discovery
         endpoints:
           - lb_endpoints:
               - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 9902 } } }
+      circuit_breakers: *limits
 
     - name: registry
       type: STRICT_DNS
       dns_lookup_family: V4_PREFERRED
-      connect_timeout: 1s
+      # Traffic does not wait for a name server.
+      wait_for_warm_on_init: false
+      connect_timeout: 5s
       load_assignment:
         cluster_name: registry
         endpoints:

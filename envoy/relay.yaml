@@ -1,10 +1,12 @@
-# sidecar.yaml, but a request that the app cannot take goes to a sibling: another instance of the service.
-# The app may then stop as soon as its own requests end, while Envoy stays up for the late callers.
+# A sidecar: Envoy takes the service's traffic on 8080 and hands it to the app on 8081.
+# A request that the app cannot take goes to a sibling: another instance of the service. The app may then stop as
+# soon as its own requests end, while Envoy stays up for the late callers.
 #
-#   make build && INSTANCE_IP=10.0.0.5 envoy -c envoy/relay.yaml
+# `lameduck config` wrote this file. Change its settings and write it again, so that later fixes reach you.
+# Envoy's environment must have [INSTANCE_IP].
+# To stop the app:
 #
-# The app's address stands once, in the cluster `app`. The comments are about what differs from sidecar.yaml;
-# docs/relay.md has the rest.
+#   curl -X POST 127.0.0.1:9902/drain    # answers once the app may stop
 
 # Envoy polls for endpoints only if it has a name. Any will do.
 node: { id: sidecar, cluster: orders }
@@ -23,7 +25,10 @@ static_resources:
   listeners:
     - name: traffic
       address:
-        socket_address: { address: 0.0.0.0, port_value: 8080 }
+        # Every address, of IPv4 too. A kernel without IPv6 needs `--bind 0.0.0.0`.
+        socket_address: { address: "::", port_value: 8080, ipv4_compat: true }
+      # No timeout ends a silent request, so the kernel must find the callers that have vanished.
+      socket_options: [{ description: SO_KEEPALIVE, level: 1, name: 9, int_value: 1 }]
       # Small reads, so that a fast upload cannot fill the retry buffer before a crashed app is found out.
       per_connection_buffer_limit_bytes: 65536
       filter_chains:
@@ -32,30 +37,77 @@ static_resources:
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: traffic
+                # From here to the routes, each setting lifts a default of Envoy that would refuse or change what the
+                # app alone would take.
+                stream_idle_timeout: 0s
+                max_request_headers_kb: 1024
+                common_http_protocol_options: { max_headers_count: 10000 }
+                http2_protocol_options: { max_concurrent_streams: 2147483647 }
+                http_protocol_options:
+                  # nginx sends HTTP/1.0 by default.
+                  accept_http_10: true
+                  default_host_for_http_10: localhost
+                  allow_custom_methods: true
+                  enable_trailers: true
+                  header_key_format:
+                    stateful_formatter:
+                      name: preserve_case
+                      typed_config:
+                        "@type": type.googleapis.com/envoy.extensions.http.header_formatters.preserve_case.v3.PreserveCaseFormatterConfig
+                        forward_reason_phrase: true
+                  # Any offer but `websocket`, such as Apache HttpClient's `TLS/1.2`, is declined and the request served.
+                  ignore_http_11_upgrade:
+                    - safe_regex: { regex: "[ -~]{0,8}|[ -~]{10,}" }
+                    - safe_regex: { regex: "(?i)([^w]|w[^e]|we[^b]|web[^s]).*" }
                 upgrade_configs: [{ upgrade_type: websocket }]
-                # Only the gate may ask for a relay.
+                # The app decides whether it wants an upload.
+                proxy_100_continue: true
+                server_header_transformation: PASS_THROUGH
+                generate_request_id: false
+                forward_client_cert_details: ALWAYS_FORWARD_ONLY
+                # `use_remote_address` stays off: it would overwrite X-Forwarded-Proto and add a header of Envoy's.
+                # No caller counts as internal either way, so Envoy drops the x-envoy-* headers that would steer it.
                 early_header_mutation_extensions:
                   - name: envoy.http.early_header_mutation.header_mutation
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
-                      mutations: [{ remove: x-lameduck-relay }]
+                      mutations:
+                        # Tells the routes who calls, whatever the caller claims.
+                        - append:
+                            header: { key: x-lameduck-peer, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
+                            append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                        # Only the gate may ask for a relay.
+                        - remove: x-lameduck-relay
                 # With no connection (UF) or no host (UH), no app has seen the request, so the caller may retry it.
-                local_reply_config: &mark_unreachable
+                local_reply_config:
                   mappers:
-                    - filter: { response_flag_filter: { flags: [UF, UH] } }
+                    - filter: &unreachable { response_flag_filter: { flags: [UF, UH] } }
                       headers_to_add:
                         - header: { key: x-lameduck-refused, value: unreachable }
                         - header: { key: retry-after, value: "1" }
                 route_config:
+                  request_headers_to_remove: [x-lameduck-peer]
                   virtual_hosts:
                     - name: app
                       domains: ["*"]
                       # The retry buffer, which would otherwise shrink with the reads.
                       request_body_buffer_limit: 1048576
+                      response_headers_to_remove: [x-lameduck-hop-refused]
                       routes:
                         # The paths of gate.bypass ask about this app, so no sibling may answer them.
-                        - match: { prefix: /actuator/ }
+                        - match:
+                            prefix: /actuator/
+                            headers: [{ name: x-lameduck-peer, string_match: { safe_regex: { regex: '127\.0\.0\.1|::1' } } }]
+                          request_headers_to_add:
+                            - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
+                              append_action: ADD_IF_ABSENT
+                          response_headers_to_remove: [x-lameduck-refused]
                           route: { cluster: app, timeout: 0s }
+                        - match: { prefix: /actuator/ }
+                          request_headers_to_add:
+                            - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
+                          response_headers_to_remove: [x-lameduck-refused]
+                          route: { cluster: app_remote, timeout: 0s }
 
                         # A sibling sent this one, and one hop is the limit.
                         - match:
@@ -63,18 +115,28 @@ static_resources:
                             headers: [{ name: x-lameduck-relayed, present_match: true }]
                           # An app that copies headers to its own calls must not pass this on.
                           request_headers_to_remove: [x-lameduck-relayed]
-                          route: { cluster: app, timeout: 0s }
+                          request_headers_to_add:
+                            - &append_caller
+                              header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
+                          # An app that copies a refusal from its own upstream must not have the request sent again.
+                          response_headers_to_remove: [x-lameduck-refused]
+                          route: { cluster: app_remote, timeout: 0s }
 
                         # What a cold app is spared. It still gets the request if the sibling does not take it.
                         - match: &warmup
                             prefix: /
                             headers: [{ name: x-lameduck-relay, string_match: { exact: warmup } }]
+                          request_headers_to_add: [*append_caller]
+                          # The app or the hop may have answered, and only the hop's refusal is a real one.
+                          response_headers_to_remove: [x-lameduck-refused]
+                          response_headers_to_add: &refusal_of_hop
+                            - header: { key: x-lameduck-refused, value: "%RESP(x-lameduck-hop-refused)%" }
                           route:
                             cluster: hop_then_app
                             timeout: 0s
                             retry_policy:
                               retry_on: retriable-headers
-                              retriable_headers: &refused [{ name: x-lameduck-refused, present_match: true }]
+                              retriable_headers: [{ name: x-lameduck-hop-refused, present_match: true }]
                               retry_back_off: { base_interval: 0.001s }
                               retry_priority: &next_priority
                                 name: envoy.retry_priorities.previous_priorities
@@ -87,14 +149,16 @@ static_resources:
                             prefix: /
                             headers: [{ name: x-lameduck-relay, present_match: true }]
                           request_headers_to_remove: [x-lameduck-relay]
-                          request_headers_to_add: &mark_relayed [{ header: { key: x-lameduck-relayed, value: "1" } }]
+                          request_headers_to_add:
+                            - *append_caller
+                            - &mark_relayed { header: { key: x-lameduck-relayed, value: "1" } }
                           route: &to_siblings
                             cluster: siblings
                             timeout: 0s
                             retry_policy:
                               # Each of these means that no app has seen the request.
                               retry_on: connect-failure,refused-stream,reset-before-request,retriable-headers
-                              retriable_headers: *refused
+                              retriable_headers: [{ name: x-lameduck-refused, present_match: true }]
                               # Together about 2 s, in which a stale list is read anew.
                               num_retries: 12
                               retry_back_off: { base_interval: 0.01s, max_interval: 0.5s }
@@ -111,62 +175,109 @@ static_resources:
                                   update_frequency: 3
 
                         # The gate is open. If the app has crashed, the second attempt goes to a sibling.
-                        - match: { prefix: / }
+                        - match:
+                            prefix: /
+                            headers: [{ name: x-lameduck-peer, string_match: { safe_regex: { regex: '127\.0\.0\.1|::1' } } }]
+                          # The app sees a local caller's own address, so a local proxy's list stays as it is.
+                          request_headers_to_add:
+                            - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
+                              append_action: ADD_IF_ABSENT
+                          response_headers_to_remove: [x-lameduck-refused]
+                          response_headers_to_add: *refusal_of_hop
                           route:
                             cluster: app_then_hop
                             timeout: 0s
-                            retry_policy:
+                            retry_policy: &crash_cover
                               retry_on: connect-failure,reset-before-request
                               retry_back_off: { base_interval: 0.001s }
                               retry_priority: *next_priority
+                        - match: { prefix: / }
+                          request_headers_to_add: [*append_caller]
+                          response_headers_to_remove: [x-lameduck-refused]
+                          response_headers_to_add: *refusal_of_hop
+                          route: { cluster: app_remote_then_hop, timeout: 0s, retry_policy: *crash_cover }
                 http_filters:
                   - name: lameduck
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
                       config:
                         name: gate
+                        # Should a VM ever trap, its requests go on to the app. Envoy calls this field deprecated, but
+                        # its successor fails the requests that are open at that moment. See docs/operations.md.
                         fail_open: true
                         vm_config:
+                          # Plugins with one vm_id share their state.
                           vm_id: lameduck
                           runtime: envoy.wasm.runtime.v8
                           code: { local: { filename: dist/lameduck.wasm } }
+                          # Only the variables listed here can be read as ${NAME}.
                           environment_variables: { host_env_keys: [INSTANCE_IP] }
                         configuration:
                           "@type": type.googleapis.com/google.protobuf.Struct
+                          # Every key is in docs/configuration.md.
                           value:
                             readiness: { cluster: app, path: /actuator/health }
                             registry:
                               kind: nacos
                               cluster: registry
                               service: orders
-                              ip: ${INSTANCE_IP}
+                              ip: "${INSTANCE_IP}"
                               port: 8080
                             gate: { starting: relay, unready: relay, draining: relay, bypass: [/actuator/] }
-                            drain:
-                              # Late callers lose nothing, so the app need not wait for them.
-                              min_wait: 0s
-                              # Knows SSE by its content type, which spares each route a lameduck_stream twin.
-                              inspect_replies: true
-                            # To start a cold app on a tenth of its traffic:
-                            # warmup: { duration: 60s, by: relay }
+                            drain: { inspect_replies: true, min_wait: 0s }
+                            hooks:
+                              serving: [{ cluster: admin, path: /healthcheck/ok, timeout: 1s }]
+                              leaving: [{ cluster: admin, path: /healthcheck/fail, timeout: 1s }]
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                      suppress_envoy_headers: true
 
     # A retry cannot change its cluster, so this listener lets the siblings stand as one endpoint beside the app.
     - name: hop
       internal_listener: {}
+      drain_type: MODIFY_ONLY
       filter_chains:
         - filters:
             - name: envoy.filters.network.http_connection_manager
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: hop
+                stream_idle_timeout: 0s
+                max_request_headers_kb: 1024
+                common_http_protocol_options: { max_headers_count: 10000 }
+                http2_protocol_options: { max_concurrent_streams: 2147483647 }
+                http_protocol_options:
+                  accept_http_10: true
+                  default_host_for_http_10: localhost
+                  allow_custom_methods: true
+                  enable_trailers: true
+                  header_key_format:
+                    stateful_formatter:
+                      name: preserve_case
+                      typed_config:
+                        "@type": type.googleapis.com/envoy.extensions.http.header_formatters.preserve_case.v3.PreserveCaseFormatterConfig
+                        forward_reason_phrase: true
+                  ignore_http_11_upgrade:
+                    - safe_regex: { regex: "[ -~]{0,8}|[ -~]{10,}" }
+                    - safe_regex: { regex: "(?i)([^w]|w[^e]|we[^b]|web[^s]).*" }
                 upgrade_configs: [{ upgrade_type: websocket }]
-                local_reply_config: *mark_unreachable
+                proxy_100_continue: true
+                server_header_transformation: PASS_THROUGH
+                generate_request_id: false
+                forward_client_cert_details: ALWAYS_FORWARD_ONLY
+                # A refusal leaves here under a name that no app ever sees, and so cannot copy.
+                local_reply_config:
+                  mappers:
+                    - filter: *unreachable
+                      headers_to_add:
+                        - header: { key: x-lameduck-hop-refused, value: unreachable }
+                        - header: { key: retry-after, value: "1" }
                 route_config:
                   request_headers_to_remove: [x-lameduck-relay]
-                  request_headers_to_add: *mark_relayed
+                  request_headers_to_add: [*mark_relayed]
+                  response_headers_to_add:
+                    - header: { key: x-lameduck-hop-refused, value: "%RESP(x-lameduck-refused)%" }
                   virtual_hosts:
                     - name: siblings
                       domains: ["*"]
@@ -180,21 +291,31 @@ static_resources:
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                      suppress_envoy_headers: true
 
+    # The control API has a listener of its own, so the traffic port exposes nothing and never reads a path.
     - name: control
       address:
         socket_address: { address: 127.0.0.1, port_value: 9902 }
+      # Its connections stay when those of the callers are told to close.
+      drain_type: MODIFY_ONLY
       filter_chains:
         - filters:
             - name: envoy.filters.network.http_connection_manager
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: control
+                # The guard then sees the socket's address, whatever X-Forwarded-For says.
                 use_remote_address: true
+                # POST /drain is silent for as long as the drain takes.
                 stream_idle_timeout: 0s
+                http_protocol_options:
+                  accept_http_10: true
+                  default_host_for_http_10: localhost
+                  ignore_http_11_upgrade: [{ safe_regex: { regex: .* } }]
                 route_config: {}
                 http_filters:
-                  # The module reads no bodies, which keeps the gate cheap. This hands it the body of a poll.
+                  # The module reads no bodies, which keeps a gate cheap. This hands it the body of a poll.
                   - name: envoy.filters.http.lua
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
@@ -211,53 +332,91 @@ static_resources:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
                       config:
                         name: control
+                        # Should a VM ever trap, the next request builds a new one.
                         failure_policy: FAIL_RELOAD
                         vm_config:
                           vm_id: lameduck
                           runtime: envoy.wasm.runtime.v8
                           code: { local: { filename: dist/lameduck.wasm } }
+                          # A VM configuration of its own makes this another VM, which outlives a trap of the gate.
                           configuration: { "@type": type.googleapis.com/google.protobuf.StringValue, value: control }
                         configuration:
                           "@type": type.googleapis.com/google.protobuf.Struct
-                          value: { role: control }
+                          value:
+                            role: control
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                      suppress_envoy_headers: true
 
   clusters:
     - name: app
-      connect_timeout: 1s
-      # By default only 3 retries may be under way at once, and after a crash every request needs one.
+      # While a busy app's accept queue is full, the kernel keeps trying for 127 s, as it does for a direct caller.
+      connect_timeout: 130s
+      # Envoy's defaults, 1,024 requests and 3 retries, would be limits that the app did not have before.
       circuit_breakers: &no_limits
         thresholds:
           - { max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 100000 }
       typed_extension_protocol_options: &same_protocol
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-          common_http_protocol_options: { idle_timeout: 1s }
-          use_downstream_protocol_config: { http_protocol_options: {}, http2_protocol_options: {} }
+          common_http_protocol_options:
+            # Far below any server's keep-alive, or a request could meet a connection that the server is closing.
+            idle_timeout: 0.1s
+            max_headers_count: 10000
+            max_response_headers_kb: 1024
+          # HTTP/2 and gRPC go on as they came.
+          use_downstream_protocol_config:
+            http2_protocol_options: {}
+            http_protocol_options:
+              enable_trailers: true
+              header_key_format:
+                stateful_formatter:
+                  name: preserve_case
+                  typed_config:
+                    "@type": type.googleapis.com/envoy.extensions.http.header_formatters.preserve_case.v3.PreserveCaseFormatterConfig
+                    forward_reason_phrase: true
       load_assignment:
         cluster_name: app
         endpoints:
           - lb_endpoints: &app
               - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 8081 } } }
 
+    # The same app. It sees callers from other machines as 127.0.0.6, so that they do not pass for local ones.
+    - name: app_remote
+      connect_timeout: 130s
+      circuit_breakers: *no_limits
+      typed_extension_protocol_options: *same_protocol
+      upstream_bind_config: &as_remote
+        source_address: { address: 127.0.0.6, port_value: 0 }
+        # The port is then chosen at the connect, as without a source address, and ports do not run out sooner.
+        socket_options: [{ description: IP_BIND_ADDRESS_NO_PORT, level: 0, name: 24, int_value: 1 }]
+      load_assignment: { cluster_name: app_remote, endpoints: [{ lb_endpoints: *app }] }
+
     - name: app_then_hop
-      connect_timeout: 1s
+      connect_timeout: 130s
       circuit_breakers: *no_limits
       typed_extension_protocol_options: *same_protocol
       load_assignment:
         cluster_name: app_then_hop
-        endpoints:
+        endpoints: &app_then_hop
           - lb_endpoints: *app
           - priority: 1
             lb_endpoints: &hop
               - endpoint: { address: { envoy_internal_address: { server_listener_name: hop } } }
 
-    - name: hop_then_app
-      connect_timeout: 1s
+    - name: app_remote_then_hop
+      connect_timeout: 130s
       circuit_breakers: *no_limits
       typed_extension_protocol_options: *same_protocol
+      upstream_bind_config: *as_remote
+      load_assignment: { cluster_name: app_remote_then_hop, endpoints: *app_then_hop }
+
+    - name: hop_then_app
+      connect_timeout: 130s
+      circuit_breakers: *no_limits
+      typed_extension_protocol_options: *same_protocol
+      upstream_bind_config: *as_remote
       load_assignment:
         cluster_name: hop_then_app
         endpoints:
@@ -267,6 +426,7 @@ static_resources:
     # The service's callable instances, less this one. The control listener holds each poll until they change.
     - name: siblings
       type: EDS
+      # A sibling's Envoy accepts at once however busy its app is, and a failed connect is tried elsewhere.
       connect_timeout: 1s
       circuit_breakers: *no_limits
       typed_extension_protocol_options: *same_protocol
@@ -290,10 +450,21 @@ static_resources:
           - lb_endpoints:
               - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 9902 } } }
 
+    # For the hooks that make Envoy close kept-alive connections.
+    - name: admin
+      connect_timeout: 1s
+      load_assignment:
+        cluster_name: admin
+        endpoints:
+          - lb_endpoints:
+              - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 9901 } } }
+
     - name: registry
       type: STRICT_DNS
       dns_lookup_family: V4_PREFERRED
-      connect_timeout: 1s
+      # Traffic does not wait for a name server.
+      wait_for_warm_on_init: false
+      connect_timeout: 5s
       load_assignment:
         cluster_name: registry
         endpoints:

@@ -1,12 +1,10 @@
-# The reference sidecar: Envoy takes the service's traffic on 8080 and hands it to the app on 8081.
+# A sidecar: Envoy takes the service's traffic on 8080 and hands it to the app on 8081.
 #
-#   make build && INSTANCE_IP=10.0.0.5 envoy -c envoy/sidecar.yaml
-#
-# Change the service's name, the readiness path and the addresses of the two clusters. To stop the app:
+# `lameduck config` wrote this file. Change its settings and write it again, so that later fixes reach you.
+# Envoy's environment must have [INSTANCE_IP].
+# To stop the app:
 #
 #   curl -X POST 127.0.0.1:9902/drain    # answers once the app may stop
-#
-# Every key of the two plugins is in docs/configuration.md.
 
 admin:
   address:
@@ -16,28 +14,87 @@ static_resources:
   listeners:
     - name: traffic
       address:
-        socket_address: { address: 0.0.0.0, port_value: 8080 }
+        # Every address, of IPv4 too. A kernel without IPv6 needs `--bind 0.0.0.0`.
+        socket_address: { address: "::", port_value: 8080, ipv4_compat: true }
+      # No timeout ends a silent request, so the kernel must find the callers that have vanished.
+      socket_options: [{ description: SO_KEEPALIVE, level: 1, name: 9, int_value: 1 }]
       filter_chains:
         - filters:
             - name: envoy.filters.network.http_connection_manager
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: traffic
+                # From here to the routes, each setting lifts a default of Envoy that would refuse or change what the
+                # app alone would take.
+                stream_idle_timeout: 0s
+                max_request_headers_kb: 1024
+                common_http_protocol_options: { max_headers_count: 10000 }
+                http2_protocol_options: { max_concurrent_streams: 2147483647 }
+                http_protocol_options:
+                  # nginx sends HTTP/1.0 by default.
+                  accept_http_10: true
+                  default_host_for_http_10: localhost
+                  allow_custom_methods: true
+                  enable_trailers: true
+                  header_key_format:
+                    stateful_formatter:
+                      name: preserve_case
+                      typed_config:
+                        "@type": type.googleapis.com/envoy.extensions.http.header_formatters.preserve_case.v3.PreserveCaseFormatterConfig
+                        forward_reason_phrase: true
+                  # Any offer but `websocket`, such as Apache HttpClient's `TLS/1.2`, is declined and the request served.
+                  ignore_http_11_upgrade:
+                    - safe_regex: { regex: "[ -~]{0,8}|[ -~]{10,}" }
+                    - safe_regex: { regex: "(?i)([^w]|w[^e]|we[^b]|web[^s]).*" }
                 upgrade_configs: [{ upgrade_type: websocket }]
+                # The app decides whether it wants an upload.
+                proxy_100_continue: true
+                server_header_transformation: PASS_THROUGH
+                generate_request_id: false
+                forward_client_cert_details: ALWAYS_FORWARD_ONLY
+                # `use_remote_address` stays off: it would overwrite X-Forwarded-Proto and add a header of Envoy's.
+                # No caller counts as internal either way, so Envoy drops the x-envoy-* headers that would steer it.
+                early_header_mutation_extensions:
+                  - name: envoy.http.early_header_mutation.header_mutation
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+                      mutations:
+                        # Tells the routes who calls, whatever the caller claims.
+                        - append:
+                            header: { key: x-lameduck-peer, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
+                            append_action: OVERWRITE_IF_EXISTS_OR_ADD
                 route_config:
+                  request_headers_to_remove: [x-lameduck-peer]
+                  # An app that copies a refusal from its own upstream must not make a caller send the request again.
+                  response_headers_to_remove: [x-lameduck-refused]
                   virtual_hosts:
                     - name: app
                       domains: ["*"]
+                      # No route has a timeout: Envoy's default of 15 s would fail requests that the app would finish.
                       routes:
                         # A drain closes the streams of a route named lameduck_stream… early, as it does WebSockets.
-                        - name: lameduck_stream
+                        - name: lameduck_stream_local
                           match:
                             prefix: /
-                            headers: [{ name: accept, string_match: { contains: text/event-stream } }]
+                            headers:
+                              - &app_sse { name: accept, string_match: { contains: text/event-stream } }
+                              - &app_local { name: x-lameduck-peer, string_match: { safe_regex: { regex: '127\.0\.0\.1|::1' } } }
+                          # The app sees a local caller's own address, so a local proxy's list stays as it is.
+                          request_headers_to_add: &app_name_caller
+                            - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
+                              append_action: ADD_IF_ABSENT
                           route: { cluster: app, timeout: 0s }
-                        # No timeout: Envoy's default of 15 s would fail requests that the app alone would finish.
+                        - name: lameduck_stream
+                          match: { prefix: /, headers: [*app_sse] }
+                          request_headers_to_add: &app_append_caller
+                            - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
+                          route: { cluster: app_remote, timeout: 0s }
+                        - match: { prefix: /, headers: [*app_local] }
+                          request_headers_to_add: *app_name_caller
+                          route: { cluster: app, timeout: 0s }
                         - match: { prefix: / }
-                          route: { cluster: app, timeout: 0s }
+                          request_headers_to_add: *app_append_caller
+                          route: { cluster: app_remote, timeout: 0s }
                 http_filters:
                   - name: lameduck
                     typed_config:
@@ -56,24 +113,29 @@ static_resources:
                           environment_variables: { host_env_keys: [INSTANCE_IP] }
                         configuration:
                           "@type": type.googleapis.com/google.protobuf.Struct
+                          # Every key is in docs/configuration.md.
                           value:
-                            # The gate opens, and the instance becomes callable, once this answers 2xx.
                             readiness: { cluster: app, path: /actuator/health }
                             registry:
                               kind: nacos
                               cluster: registry
                               service: orders
-                              # What callers dial: this listener, not the app.
-                              ip: ${INSTANCE_IP}
+                              ip: "${INSTANCE_IP}"
                               port: 8080
+                            hooks:
+                              serving: [{ cluster: admin, path: /healthcheck/ok, timeout: 1s }]
+                              leaving: [{ cluster: admin, path: /healthcheck/fail, timeout: 1s }]
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                      suppress_envoy_headers: true
 
     # The control API has a listener of its own, so the traffic port exposes nothing and never reads a path.
     - name: control
       address:
         socket_address: { address: 127.0.0.1, port_value: 9902 }
+      # Its connections stay when those of the callers are told to close.
+      drain_type: MODIFY_ONLY
       filter_chains:
         - filters:
             - name: envoy.filters.network.http_connection_manager
@@ -84,6 +146,10 @@ static_resources:
                 use_remote_address: true
                 # POST /drain is silent for as long as the drain takes.
                 stream_idle_timeout: 0s
+                http_protocol_options:
+                  accept_http_10: true
+                  default_host_for_http_10: localhost
+                  ignore_http_11_upgrade: [{ safe_regex: { regex: .* } }]
                 route_config: {}
                 http_filters:
                   - name: lameduck
@@ -91,43 +157,82 @@ static_resources:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
                       config:
                         name: control
+                        # Should a VM ever trap, the next request builds a new one.
                         failure_policy: FAIL_RELOAD
-                        # A VM configuration of its own makes this another VM, which outlives a trap of the gate.
                         vm_config:
                           vm_id: lameduck
                           runtime: envoy.wasm.runtime.v8
                           code: { local: { filename: dist/lameduck.wasm } }
+                          # A VM configuration of its own makes this another VM, which outlives a trap of the gate.
                           configuration: { "@type": type.googleapis.com/google.protobuf.StringValue, value: control }
                         configuration:
                           "@type": type.googleapis.com/google.protobuf.Struct
-                          value: { role: control }
+                          value:
+                            role: control
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                      suppress_envoy_headers: true
 
   clusters:
     - name: app
-      connect_timeout: 1s
-      # Envoy's default of 1,024 would be a limit that the app did not have before.
-      circuit_breakers:
-        thresholds: [{ max_connections: 100000, max_pending_requests: 100000, max_requests: 100000 }]
-      # HTTP/2 and gRPC reach the app as they came.
-      typed_extension_protocol_options:
+      # While a busy app's accept queue is full, the kernel keeps trying for 127 s, as it does for a direct caller.
+      connect_timeout: 130s
+      # Envoy's defaults, 1,024 requests and 3 retries, would be limits that the app did not have before.
+      circuit_breakers: &no_limits
+        thresholds:
+          - { max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 100000 }
+      typed_extension_protocol_options: &same_protocol
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-          use_downstream_protocol_config: { http_protocol_options: {}, http2_protocol_options: {} }
-          # Below any app server's keep-alive, or a request could meet a connection that the app is closing.
-          common_http_protocol_options: { idle_timeout: 1s }
+          common_http_protocol_options:
+            # Far below any server's keep-alive, or a request could meet a connection that the server is closing.
+            idle_timeout: 0.1s
+            max_headers_count: 10000
+            max_response_headers_kb: 1024
+          # HTTP/2 and gRPC go on as they came.
+          use_downstream_protocol_config:
+            http2_protocol_options: {}
+            http_protocol_options:
+              enable_trailers: true
+              header_key_format:
+                stateful_formatter:
+                  name: preserve_case
+                  typed_config:
+                    "@type": type.googleapis.com/envoy.extensions.http.header_formatters.preserve_case.v3.PreserveCaseFormatterConfig
+                    forward_reason_phrase: true
       load_assignment:
         cluster_name: app
         endpoints:
-          - lb_endpoints:
+          - lb_endpoints: &app
               - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 8081 } } }
+
+    # The same app. It sees callers from other machines as 127.0.0.6, so that they do not pass for local ones.
+    - name: app_remote
+      connect_timeout: 130s
+      circuit_breakers: *no_limits
+      typed_extension_protocol_options: *same_protocol
+      upstream_bind_config: &as_remote
+        source_address: { address: 127.0.0.6, port_value: 0 }
+        # The port is then chosen at the connect, as without a source address, and ports do not run out sooner.
+        socket_options: [{ description: IP_BIND_ADDRESS_NO_PORT, level: 0, name: 24, int_value: 1 }]
+      load_assignment: { cluster_name: app_remote, endpoints: [{ lb_endpoints: *app }] }
+
+    # For the hooks that make Envoy close kept-alive connections.
+    - name: admin
+      connect_timeout: 1s
+      load_assignment:
+        cluster_name: admin
+        endpoints:
+          - lb_endpoints:
+              - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 9901 } } }
 
     - name: registry
       type: STRICT_DNS
       dns_lookup_family: V4_PREFERRED
-      connect_timeout: 1s
+      # Traffic does not wait for a name server.
+      wait_for_warm_on_init: false
+      connect_timeout: 5s
       load_assignment:
         cluster_name: registry
         endpoints:

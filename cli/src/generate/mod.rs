@@ -1,4 +1,85 @@
+//! The one generator of Envoy configurations. Its text is in `cli/templates`, where whatever a user wrote must pass
+//! through the `yaml` filter.
+
+mod yaml;
+
+use std::net::IpAddr;
 use std::path::Path;
-pub fn envoy_config(_: &crate::settings::Settings, _: &Path) -> anyhow::Result<String> {
-    anyhow::bail!("the generator is not written yet")
+
+use anyhow::{Context, Result};
+use minijinja::value::ViaDeserialize;
+use minijinja::{Environment, UndefinedBehavior, context};
+use serde_json::{Value, json};
+
+use crate::settings::Settings;
+
+macro_rules! templates {
+    ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("../../templates/", $name, ".jinja")))),*] };
+}
+
+const TEMPLATES: &[(&str, &str)] = &templates![
+    "sidecar",
+    "gateway",
+    "parts/called",
+    "parts/clusters",
+    "parts/control",
+    "parts/gate",
+    "parts/listeners",
+    "parts/metrics",
+    "parts/routes",
+    "parts/transparent",
+    "relay/clusters",
+    "relay/hop",
+    "relay/routes",
+    "gateway/clusters",
+    "gateway/routes",
+];
+
+/// YAML with comments. `module` is where Envoy will find the module.
+pub fn envoy_config(settings: &Settings, module: &Path) -> Result<String> {
+    let mut control = json!({ "role": "control" });
+    json_patch::merge(&mut control, &json!({ "id": settings.filter["id"], "control": settings.control }));
+    let bypass: Vec<_> = settings.config.gate.bypass.0.iter().map(|prefix| &prefix.0).collect();
+    let mut services: Vec<_> = settings.routes.iter().map(|route| &route.service).collect();
+    services.sort();
+    services.dedup();
+    let values = context! {
+        module => module.to_str().context("the module's path is not UTF-8")?,
+        service => settings.service,
+        bind => settings.bind.to_string(),
+        ports => settings.ports,
+        relays => settings.relays(),
+        filter => settings.filter,
+        variables => settings.variables.keys().collect::<Vec<_>>(),
+        endpoints => settings.endpoints().collect::<Vec<_>>(),
+        authorities => settings.authorities(),
+        routes => settings.routes,
+        control,
+        bypass,
+        services,
+    };
+    Ok(environment()?.get_template(if settings.is_gateway() { "gateway" } else { "sidecar" })?.render(values)?)
+}
+
+/// The same as JSON, which is what Envoy takes a file for whose name does not end in `.yaml`.
+pub fn envoy_config_json(settings: &Settings, module: &Path) -> Result<String> {
+    Ok(serde_norway::from_str::<Value>(&envoy_config(settings, module)?)?.to_string())
+}
+
+fn environment() -> Result<Environment<'static>> {
+    let mut environment = Environment::new();
+    environment.set_trim_blocks(true);
+    environment.set_lstrip_blocks(true);
+    environment.set_keep_trailing_newline(true);
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.add_filter("yaml", |value: ViaDeserialize<Value>| yaml::flow(&value));
+    environment.add_filter("yaml_block", |value: ViaDeserialize<Value>, indent: usize| yaml::block(&value, indent));
+    environment.add_filter("uncommented", |text: &str| {
+        text.split_inclusive('\n').filter(|line| !line.trim_start().starts_with('#')).collect::<String>()
+    });
+    environment.add_test("address", |host: &str| host.parse::<IpAddr>().is_ok());
+    for (name, text) in TEMPLATES {
+        environment.add_template(name, text)?;
+    }
+    Ok(environment)
 }

@@ -49,12 +49,12 @@ pub(super) fn gate(sources: &mut Sources, cover: Cover, callouts: &mut Callouts)
     Ok(filter)
 }
 
-/// Only Envoy's admin port can make it send `connection: close` and GOAWAY. A departure can end in any of three phases.
+/// Only Envoy's admin port can make it send `connection: close` and GOAWAY.
 fn close_connections_on_leaving(hooks: &mut Value) {
     if !(hooks.is_null() || hooks.is_object()) {
         return;
     }
-    for (phase, state) in [("leaving", "fail"), ("starting", "ok"), ("serving", "ok")] {
+    for (phase, state) in [("leaving", "fail"), ("serving", "ok")] {
         let hook = json!({ "cluster": "admin", "path": format!("/healthcheck/{state}"), "timeout": "1s" });
         hooks[phase] = [hook].into_iter().chain(items(hooks[phase].take())).collect();
     }

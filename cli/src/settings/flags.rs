@@ -58,6 +58,9 @@ pub struct Flags {
     /// One key of that file, such as drain.linger=3s
     #[arg(long, env = "LAMEDUCK_SET", hide_env_values = true, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
+    /// Like `set`, but under the file: a subcommand's own defaults for keys of the filter.
+    #[arg(skip)]
+    pub defaults: Vec<String>,
 }
 
 impl Flags {

@@ -173,6 +173,14 @@ impl Settings {
         self.registries.iter().flat_map(|registry| &registry.endpoints).chain(&self.callouts)
     }
 
+    /// The file of the authorities that TLS servers are checked against.
+    pub fn authorities(&self) -> String {
+        const DEBIAN: &str = "/etc/ssl/certs/ca-certificates.crt";
+        const RED_HAT: &str = "/etc/pki/tls/certs/ca-bundle.crt";
+        let system = || if std::path::Path::new(RED_HAT).exists() { RED_HAT } else { DEBIAN }.into();
+        self.registry_ca.clone().unwrap_or_else(system)
+    }
+
     fn check_together(&mut self, sources: &Sources) -> Result<()> {
         let also_port = sources.name("also_port");
         ensure!(self.ports.further.is_empty() || !self.relays(), "{also_port}: cannot go with relay: {NO_SECOND_PORT}");

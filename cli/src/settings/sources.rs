@@ -41,11 +41,13 @@ pub(super) struct Sources {
 
 impl Sources {
     pub fn read(flags: &Flags) -> Result<Self> {
-        let tree = match flags.file() {
-            Some(path) => read_file(&path).with_context(|| format!("--config {}", path.display()))?,
-            None => Map::new(),
-        };
-        let mut sources = Self { tree, from_flags: BTreeSet::new() };
+        let mut sources = Self { tree: Map::new(), from_flags: BTreeSet::new() };
+        flags.defaults.iter().try_for_each(|assignment| sources.set(assignment))?;
+        if let Some(path) = flags.file() {
+            for (key, value) in read_file(&path).with_context(|| format!("--config {}", path.display()))? {
+                json_patch::merge(sources.tree.entry(key).or_insert(Value::Null), &value);
+            }
+        }
         sources.spell_out_registries();
         for (key, values) in flags.given() {
             if key == "registry" {
