@@ -8,7 +8,7 @@ x-drained: &drained
   # Holds SIGTERM back until the drain is over.
   entrypoint: [sh, /drain-on-term.sh]
   init: true
-  # The drain's budget (100 s), the app's own shutdown (30 s) and a margin. Docker's default is 10 s.
+  # The drain's budget (102 s), the app's own shutdown (30 s) and a margin. Docker's default is 10 s.
   stop_grace_period: 150s
 
 x-sidecar: &sidecar

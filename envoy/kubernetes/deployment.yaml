@@ -18,7 +18,7 @@ spec:
     metadata:
       labels: { app: orders }
     spec:
-      # The drain's budget (100 s), the app's own shutdown (30 s) and a margin. A shorter drain ends the pod sooner.
+      # The drain's budget (102 s), the app's own shutdown (30 s) and a margin. A shorter drain ends the pod sooner.
       terminationGracePeriodSeconds: 150
       containers:
         - name: app

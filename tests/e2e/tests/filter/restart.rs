@@ -70,7 +70,7 @@ fn the_reference_config_works_with_its_own_timings() {
     let registry = Registry::running(Kind::Nacos);
     let sidecar = Plan::registered(&registry.client).serving();
     registry.client.wait_for_addresses(&[sidecar.traffic]);
-    assert_includes(&sidecar.status(), json!({ "budget_s": 100, "drain": null, "version": env!("CARGO_PKG_VERSION") }));
+    assert_includes(&sidecar.status(), json!({ "budget_s": 102, "drain": null, "version": env!("CARGO_PKG_VERSION") }));
     get(&sidecar.url("/work")).expect_status(200);
 }
 
