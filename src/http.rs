@@ -19,6 +19,13 @@ pub trait Request {
     fn arrived_at(&self) -> Millis;
 }
 
+/// The headers of a reply that is passing. Each method costs host calls too.
+pub trait ReplyHead {
+    fn is_event_stream(&self) -> bool;
+    /// False for a reply that Envoy made up, and for a sibling's.
+    fn is_from_app(&self) -> bool;
+}
+
 /// What becomes of a downstream request.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
@@ -43,7 +50,8 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub(crate) fn json(status: u16, body: &Value) -> Self {
+    pub(crate) fn json(status: u16, body: &impl serde::Serialize) -> Self {
+        let body = serde_json::to_string(body).unwrap_or_default();
         Self { status, headers: vec![("content-type", "application/json")], body: format!("{body}\n") }
     }
 
@@ -65,6 +73,8 @@ pub struct Call {
     pub method: String,
     pub path: String,
     pub headers: Vec<(&'static str, String)>,
+    /// More headers, whose names the user chose.
+    pub configured_headers: Vec<(String, String)>,
     pub body: String,
     pub timeout: Millis,
     /// The largest reply body to read. `None`: only the status matters.
@@ -139,13 +149,17 @@ impl fmt::Display for Failure {
 
 pub type CallResult = Result<Reply, Failure>;
 
-/// The reply of a callout that succeeded as a kubelet would judge it, or the reason that it did not.
+/// The reply of a callout that succeeded with a 2xx or a 3xx, or the reason that it did not.
 pub(crate) fn succeeded<'a>(cluster: &str, result: &'a CallResult) -> Result<&'a Reply, String> {
     match result {
         Ok(reply) if (200..400).contains(&reply.status) => Ok(reply),
         Ok(reply) => Err(format!("cluster \"{cluster}\": HTTP {}", reply.status)),
         Err(failure) => Err(format!("cluster \"{cluster}\": {failure}")),
     }
+}
+
+pub(crate) fn without_query(target: &str) -> &str {
+    target.split_once('?').map_or(target, |(path, _)| path)
 }
 
 /// Whether the text can stand as a token or a path in a header without ending or splitting it.

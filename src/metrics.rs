@@ -41,7 +41,7 @@ pub const GAUGES: [(Gauge, &str); 4] = [
 /// Names are flat, because Istio's tag patterns mangle dotted ones.
 pub fn full_name(id: &str, metric: &str) -> String {
     match id {
-        crate::config::DEFAULT_ID => format!("lameduck_{metric}"),
+        crate::DEFAULT_ID => format!("lameduck_{metric}"),
         _ => format!("lameduck_{}_{metric}", id.replace(['-', '.'], "_")),
     }
 }

@@ -1,11 +1,13 @@
 //! The configuration as it is written. The JSON Schema is generated from these types and their doc comments.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
+use super::readiness::Readiness;
 use super::registry::RegistrySection;
-use super::scalar::{Count, Flag, List, Method, Name, Path, Span, Text, Token, any_case};
+use super::scalar::{Count, Flag, Method, Name, OneOrMany, Path, Span, Text, Token, any_case};
 use crate::SECOND;
-use crate::lifecycle::Phase;
+use crate::phase::Phase;
+use crate::registry::WarmupBy;
 
 /// The configuration of the lameduck filter.
 #[derive(Default, Deserialize)]
@@ -29,6 +31,7 @@ pub struct Document {
     /// On a gate, serves the control API on the traffic port too.
     pub control: Option<ControlSection>,
     pub discovery: DiscoverySection,
+    pub hot_restart: Option<HotRestart>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Default, Deserialize)]
@@ -39,24 +42,6 @@ pub enum Role {
     Gate,
     Control,
     Discovery,
-}
-
-#[derive(Clone, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, expecting = "an object with cluster and path")]
-pub struct Readiness {
-    pub cluster: Name,
-    pub path: Path,
-    /// The Host header; localhost by default.
-    pub authority: Option<Token>,
-    #[serde(default = "seconds::<1>")]
-    pub interval: Span,
-    #[serde(default = "seconds::<1>")]
-    pub timeout: Span,
-    #[serde(default = "count::<1>")]
-    pub success_threshold: Count,
-    #[serde(default = "count::<3>")]
-    pub failure_threshold: Count,
 }
 
 /// What a new request meets in each phase that is not open to all.
@@ -75,7 +60,7 @@ pub struct GateRules {
     /// Over all workers.
     pub max_stalled: Count,
     /// Path prefixes that are never gated or counted.
-    pub bypass: List<Path>,
+    pub bypass: OneOrMany<Path>,
 }
 
 impl Default for GateRules {
@@ -86,7 +71,7 @@ impl Default for GateRules {
             draining: Action::Reject,
             stall_timeout: seconds::<30>(),
             max_stalled: count::<1024>(),
-            bypass: List::default(),
+            bypass: OneOrMany::default(),
         }
     }
 }
@@ -111,12 +96,16 @@ pub enum Action {
 pub struct DrainSection {
     /// How long to keep serving after the registry has confirmed the removal. The default depends on the registry.
     pub min_wait: Option<Span>,
+    /// Replaces min_wait while a sibling can take the requests. Needs gate.draining: relay.
+    pub wait_with_sibling: Option<Span>,
     /// After min_wait, keep serving until no request has arrived for this long.
     pub quiet: Option<Span>,
     /// The wait ends this long after the drain was asked, whatever happens.
     pub max_wait: Option<Span>,
     /// How long requests in flight get before they are cut.
     pub timeout: Option<Span>,
+    /// How long after the removal the proxy must stay up for late callers.
+    pub linger: Option<Span>,
     /// WebSocket and SSE streams are closed, spread over this much of draining.
     pub stream_timeout: Option<Span>,
     /// Read the content type of every reply, to know SSE streams that no route marks.
@@ -134,6 +123,17 @@ pub struct Trigger {
     pub cluster: Name,
     #[serde(default = "default_runtime_key")]
     pub runtime_key: Name,
+}
+
+/// Lets the two processes of an Envoy hot restart find each other.
+#[derive(Clone, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "an object with cluster")]
+pub struct HotRestart {
+    /// The cluster of this Envoy's own control listener.
+    pub cluster: Name,
+    /// That listener's control.prefix, if it has one.
+    pub prefix: Option<Path>,
 }
 
 /// Calls to make, in order, on entering each phase.
@@ -190,15 +190,6 @@ pub struct Warmup {
     pub by: WarmupBy,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "lowercase")]
-pub enum WarmupBy {
-    #[default]
-    Weight,
-    Relay,
-}
-
 #[derive(Default, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "an object")]
@@ -220,11 +211,11 @@ pub struct DiscoverySection {
     pub empty_grace: Option<Span>,
 }
 
-fn seconds<const N: u64>() -> Span {
+pub(super) fn seconds<const N: u64>() -> Span {
     Span(N * SECOND)
 }
 
-fn count<const N: u32>() -> Count {
+pub(super) fn count<const N: u32>() -> Count {
     Count(N)
 }
 

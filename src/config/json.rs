@@ -7,7 +7,6 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use super::{Document, SIZE_LIMIT};
-use crate::tree::Tree;
 
 /// Some editors on Windows begin a file with it.
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -31,7 +30,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Value, String> {
 }
 
 pub(super) fn interpret(value: &Value) -> Result<Document, String> {
-    serde_path_to_error::deserialize(Tree(value)).map_err(|error| {
+    serde_path_to_error::deserialize(value).map_err(|error| {
         let message = error.inner().to_string();
         // serde quotes a value of the wrong type, and that may be a misplaced secret.
         match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid type")) {

@@ -3,18 +3,26 @@
 mod document;
 mod expand;
 mod json;
+mod readiness;
 mod registry;
 mod scalar;
 
-pub use document::{Action, Document, GateRules, Hook, Hooks, Readiness, Role, Trigger, Warmup, WarmupBy};
+pub use document::{Action, Document, GateRules, Hook, Hooks, HotRestart, Role, Trigger, Warmup};
 pub use expand::Surroundings;
+pub use readiness::{ProbeKind, Readiness};
 pub use scalar::Span;
 
+use crate::problems::Problems;
+pub use crate::registry::WarmupBy;
 use crate::registry::{Instance, Server};
 use crate::{Millis, SECOND, VERSION};
 
-pub const DEFAULT_ID: &str = "default";
+pub const DEFAULT_ID: &str = crate::DEFAULT_ID;
 pub const SIZE_LIMIT: usize = 64 << 10;
+/// The proxy may stop only once no caller has come for this long.
+pub(crate) const PROXY_QUIET: Millis = 2 * SECOND;
+/// What a removal and the last late callers may add to a wait.
+const WAIT_ALLOWANCE: Millis = 20 * SECOND;
 
 /// A checked configuration. It has no `Debug`, because it holds secrets.
 #[derive(Clone)]
@@ -31,6 +39,7 @@ pub struct Config {
     pub warmup: Option<Warmup>,
     pub control: Option<Control>,
     pub discovery: DiscoveryRules,
+    pub hot_restart: Option<HotRestart>,
     /// What is allowed but probably not meant.
     pub warnings: Vec<String>,
     /// Tells a reload from another worker's copy of the same plugin.
@@ -41,7 +50,9 @@ pub struct Config {
 pub struct DrainRules {
     pub min_wait: Millis,
     pub quiet: Millis,
+    pub wait_with_sibling: Option<Wait>,
     pub max_wait: Millis,
+    pub linger: Millis,
     pub timeout: Millis,
     pub stream_timeout: Millis,
     pub inspect_replies: bool,
@@ -49,7 +60,20 @@ pub struct DrainRules {
     pub trigger: Option<Trigger>,
 }
 
-#[derive(Clone)]
+/// How long a leaving instance goes on serving: for `min_wait`, and then until no caller has come for `quiet`.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub min_wait: Millis,
+    pub quiet: Millis,
+}
+
+impl DrainRules {
+    pub(crate) fn wait(&self, has_sibling: bool) -> Wait {
+        self.wait_with_sibling.filter(|_| has_sibling).unwrap_or(Wait { min_wait: self.min_wait, quiet: self.quiet })
+    }
+}
+
+#[derive(Clone, Default)]
 pub struct Control {
     pub prefix: String,
     pub token: Option<String>,
@@ -59,22 +83,6 @@ pub struct Control {
 pub struct DiscoveryRules {
     pub interval: Millis,
     pub empty_grace: Millis,
-}
-
-/// Everything wrong with a configuration, each as `key: what it accepts`.
-#[derive(Default)]
-pub(crate) struct Problems(Vec<String>);
-
-impl Problems {
-    pub fn require(&mut self, holds: bool, key: &str, complaint: &str) {
-        if !holds {
-            self.0.push(format!("{key}: {complaint}"));
-        }
-    }
-
-    fn require_positive(&mut self, span: Millis, key: &str) {
-        self.require(span > 0, key, "must be longer than 0s");
-    }
 }
 
 impl Config {
@@ -89,12 +97,17 @@ impl Config {
         check_keys_fit_role(&value, document.role, &mut problems);
         let config = Self::complete(document, fingerprint, surroundings, &mut problems);
         config.check(&mut problems);
-        if problems.0.is_empty() { Ok(config) } else { Err(problems.0.join("; ")) }
+        problems.or(config)
     }
 
     /// The longest that a drain takes.
     pub fn budget(&self) -> Millis {
         self.drain.max_wait + self.drain.timeout + self.hooks.all().map(|hook| hook.timeout.0).sum::<Millis>()
+    }
+
+    /// The longest from the asking of a drain until the proxy may stop.
+    pub fn proxy_budget(&self) -> Millis {
+        self.budget().max(self.drain.linger + WAIT_ALLOWANCE + self.drain.timeout) + PROXY_QUIET
     }
 
     pub(crate) fn relays(&self) -> bool {
@@ -108,16 +121,20 @@ impl Config {
         surroundings: &dyn Surroundings,
         problems: &mut Problems,
     ) -> Self {
-        let Document { role, id, readiness, registry, gate, drain, hooks, warmup, control, discovery, .. } = document;
+        let Document {
+            role, id, readiness, registry, gate, drain, hooks, warmup, control, discovery, hot_restart, ..
+        } = document;
         let server = registry.as_ref().map(|registry| registry.server(role, problems));
         let instance = registry.and_then(|registry| registry.instance(role, warmup.as_ref(), surroundings, problems));
         let profile = server.as_ref().map(|server| server.kind.profile());
         let or = |span: Option<Span>, default: Millis| span.map_or(default, |span| span.0);
 
-        let min_wait = or(drain.min_wait, profile.map_or(5 * SECOND, |profile| profile.min_wait));
+        let usual_wait = profile.map_or(5 * SECOND, |profile| profile.min_wait);
+        let min_wait = or(drain.min_wait, usual_wait);
         let timeout = or(drain.timeout, 30 * SECOND);
         // Late callers lose nothing to a relay, so there is no point in waiting for them to stop.
         let relays_late_callers = gate.draining == Action::Relay;
+        let has_two_waits = drain.wait_with_sibling.is_some();
         let warning = profile
             .filter(|profile| role == Role::Gate && !relays_late_callers && min_wait < profile.callers_stale_for)
             .map(|profile| {
@@ -146,8 +163,12 @@ impl Config {
             gate,
             drain: DrainRules {
                 min_wait,
-                quiet: or(drain.quiet, if relays_late_callers { 0 } else { 2 * SECOND }),
-                max_wait: or(drain.max_wait, min_wait + 20 * SECOND),
+                quiet: or(drain.quiet.clone(), if relays_late_callers && !has_two_waits { 0 } else { 2 * SECOND }),
+                wait_with_sibling: drain
+                    .wait_with_sibling
+                    .map(|wait| Wait { min_wait: wait.0, quiet: or(drain.quiet, 0) }),
+                max_wait: or(drain.max_wait, min_wait + WAIT_ALLOWANCE),
+                linger: or(drain.linger, if relays_late_callers { usual_wait } else { 0 }),
                 timeout,
                 stream_timeout: or(drain.stream_timeout, timeout.min(10 * SECOND)),
                 inspect_replies: drain.inspect_replies.is_some_and(|flag| flag.0),
@@ -161,6 +182,7 @@ impl Config {
                 interval: or(discovery.interval, SECOND),
                 empty_grace: or(discovery.empty_grace, profile.map_or(0, |profile| 3 * profile.heartbeat)),
             },
+            hot_restart,
             warnings: warning.into_iter().collect(),
             fingerprint,
         }
@@ -179,6 +201,15 @@ impl Config {
         problems.require(drain.max_wait >= drain.min_wait, "drain.max_wait", &below_min);
         let above_timeout = format!("{} is above drain.timeout, {}", Span(drain.stream_timeout), Span(drain.timeout));
         problems.require(drain.stream_timeout <= drain.timeout, "drain.stream_timeout", &above_timeout);
+        if let Some(Wait { min_wait: wait, .. }) = drain.wait_with_sibling {
+            let key = "drain.wait_with_sibling";
+            problems.require(self.gate.draining == Action::Relay, key, "needs gate.draining to be relay");
+            problems.require(
+                wait <= drain.max_wait,
+                key,
+                &format!("is above drain.max_wait, {}", Span(drain.max_wait)),
+            );
+        }
         problems.require(
             self.gate.draining != Action::Pass,
             "gate.draining",
@@ -196,8 +227,7 @@ impl Config {
         );
 
         if let Some(readiness) = &self.readiness {
-            problems.require_positive(readiness.interval.0, "readiness.interval");
-            problems.require_positive(readiness.timeout.0, "readiness.timeout");
+            readiness.check(problems);
         }
         if let Some(warmup) = &self.warmup {
             problems.require_positive(warmup.duration.0, "warmup.duration");

@@ -5,10 +5,11 @@ use std::net::IpAddr;
 
 use serde::Deserialize;
 
-use super::scalar::{Flag, List, Name, Port, Span, Text, Token, Weight, any_case};
-use super::{Problems, Role, Surroundings, Warmup};
+use super::scalar::{Flag, Name, OneOrMany, Port, Span, Text, Token, Weight, any_case};
+use super::{Role, Surroundings, Warmup};
 use crate::SECOND;
 use crate::http::is_header_safe;
+use crate::problems::Problems;
 use crate::registry::{Instance, Kind, Server, parse_ip};
 
 #[derive(Deserialize)]
@@ -18,7 +19,7 @@ pub struct RegistrySection {
     #[serde(deserialize_with = "any_case")]
     kind: Kind,
     /// The Envoy cluster of the registry, or a list to fail over through.
-    cluster: List<Name>,
+    cluster: OneOrMany<Name>,
     /// Required on a gate.
     service: Option<Name>,
     /// The port that callers dial, which is Envoy's. Required on a gate.
@@ -150,17 +151,12 @@ impl RegistrySection {
                 None => "is required, unless Envoy's node metadata has INSTANCE_IPS",
             },
         );
-        // `collect` would add a sort to the module.
-        let mut metadata = BTreeMap::new();
-        for (key, value) in self.metadata.into_iter().flatten() {
-            metadata.insert(key, value.0);
-        }
         let instance = Instance {
             service: self.service?.0,
             ip: ip?,
             port: self.port?.0,
             nacos_cluster: self.nacos_cluster.map_or_else(|| "DEFAULT".into(), |name| name.0),
-            metadata,
+            metadata: self.metadata.into_iter().flatten().map(|(key, value)| (key, value.0)).collect(),
             weight: self.weight.map_or(1.0, |weight| weight.0),
             secure: self.secure.is_some_and(|flag| flag.0),
             heartbeat: self.heartbeat.map_or(self.kind.profile().heartbeat, |heartbeat| heartbeat.0),

@@ -10,7 +10,6 @@ use serde_json::Value;
 
 use crate::Millis;
 use crate::http::is_header_safe;
-use crate::tree::Tree;
 
 /// Declares a type that is read from any JSON value by `$read`, with its message and its schema.
 macro_rules! scalar {
@@ -136,26 +135,26 @@ fn span(value: &Value) -> Option<Millis> {
 
 /// A list, or one item standing for a list of one.
 #[derive(Clone)]
-pub struct List<T>(pub Vec<T>);
+pub struct OneOrMany<T>(pub Vec<T>);
 
-impl<T> Default for List<T> {
+impl<T> Default for OneOrMany<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<'de, T: DeserializeOwned> Deserialize<'de> for List<T> {
+impl<'de, T: DeserializeOwned> Deserialize<'de> for OneOrMany<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let items = match Value::deserialize(deserializer)? {
             Value::Array(items) => items,
             item => vec![item],
         };
-        items.iter().map(Tree).map(T::deserialize).collect::<Result<_, _>>().map(Self).map_err(Error::custom)
+        items.iter().map(T::deserialize).collect::<Result<_, _>>().map(Self).map_err(Error::custom)
     }
 }
 
 #[cfg(feature = "schema")]
-impl<T: schemars::JsonSchema> schemars::JsonSchema for List<T> {
+impl<T: schemars::JsonSchema> schemars::JsonSchema for OneOrMany<T> {
     fn schema_name() -> std::borrow::Cow<'static, str> {
         format!("{}List", T::schema_name()).into()
     }

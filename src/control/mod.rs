@@ -2,56 +2,51 @@
 
 mod route;
 mod status;
+mod waiter;
+
+use std::collections::BTreeMap;
 
 use serde_json::json;
 
-pub(crate) use route::{Route, has_token, is_loopback, route};
+pub(crate) use route::{Route, guard, route};
+use waiter::{Goal, Waiter};
 
-use crate::effect::Effect;
+use crate::Millis;
+use crate::config::Control;
 use crate::http::{Answer, Request, StreamId, Verdict};
-use crate::lifecycle::{Lifecycle, Phase};
-use crate::member::Commons;
-use crate::sorted::SortedMap;
-use crate::{Millis, SECOND};
+use crate::lifecycle::{HANDOVER_HEADER, Lifecycle, Phase};
+use crate::shared::{Record, ReportReader, Store, lifecycle_key};
+use crate::status::Status;
+use crate::step::Step;
 
 /// For each worker, and for each of the two kinds: calls that wait for a departure, and the brief others.
 const MAX_WAITING: usize = 64;
-/// An answer waits this long for a worker's report before it goes without.
-const REPORT_PATIENCE: Millis = SECOND;
-/// Past the budget and this, every gate must have trapped.
-const BUDGET_SLACK: Millis = 10 * SECOND;
 
-#[derive(Clone, Copy)]
-enum Goal {
-    /// Answer with this code once every worker has reported.
-    Status(u16),
-    Removed,
-    Drained,
+pub(crate) struct ControlApi {
+    pub rules: Control,
+    id: String,
+    lifecycle: Record<Lifecycle>,
+    reports: ReportReader,
+    waiters: BTreeMap<StreamId, Waiter>,
 }
 
-impl Goal {
-    fn is_brief(self) -> bool {
-        matches!(self, Self::Status(_))
+impl ControlApi {
+    pub fn new(id: &str, rules: Control) -> Self {
+        let (lifecycle, reports) = (Record::new(lifecycle_key(id)), ReportReader::new(id));
+        Self { rules, id: id.into(), lifecycle, reports, waiters: BTreeMap::new() }
     }
-}
 
-struct Waiter {
-    goal: Goal,
-    since: Millis,
-    round: u64,
-}
-
-#[derive(Default)]
-pub(crate) struct ControlDesk {
-    waiters: SortedMap<StreamId, Waiter>,
-}
-
-impl ControlDesk {
-    pub fn on_request(&mut self, id: StreamId, route: Route, request: &dyn Request, commons: &mut Commons) -> Verdict {
-        match self.serve(route, request, commons) {
+    pub fn on_request(
+        &mut self,
+        id: StreamId,
+        route: Route,
+        request: &dyn Request,
+        store: &dyn Store,
+        step: &mut Step,
+    ) -> Verdict {
+        match self.serve(route, request, store, step) {
             Ok(goal) => {
-                let round = commons.lifecycle.value.signal.round;
-                self.waiters.insert(id, Waiter { goal, since: commons.turn.now, round });
+                self.waiters.insert(id, Waiter { goal, since: step.now, round: self.lifecycle.value.state.round });
                 Verdict::Hold
             }
             Err(answer) => Verdict::Answer(answer),
@@ -62,43 +57,58 @@ impl ControlDesk {
         self.waiters.remove(&id);
     }
 
-    pub fn tick(&mut self, commons: &mut Commons) {
+    pub fn tick(&mut self, store: &dyn Store, step: &mut Step) {
         if self.waiters.is_empty() {
             return;
         }
-        commons.refresh_lifecycle();
+        self.lifecycle.refresh(store);
+        let (lifecycle, reports) = (&self.lifecycle.value, self.reports.read(store, step.now));
         self.waiters.retain(|id, waiter| {
-            let answer = waiter.answer(commons);
-            let is_waiting = answer.is_none();
-            commons.turn.effects.extend(answer.map(|answer| Effect::Stream(*id, Verdict::Answer(answer))));
-            is_waiting
+            let Some((code, error)) = waiter.result(lifecycle, &reports, step.now) else { return true };
+            let status = Status { error: error.map(String::from), ..status::status(lifecycle, &reports, step.now) };
+            step.decide(*id, Verdict::Answer(Answer::json(code, &status)));
+            false
         });
     }
 
-    pub fn tick_period(&self, commons: &Commons) -> Option<Millis> {
-        (!self.waiters.is_empty()).then_some(if commons.lifecycle.value.phase() == Phase::Draining { 5 } else { 10 })
+    pub fn tick_period(&self) -> Option<Millis> {
+        let period = |waiter: &Waiter| match (waiter.goal, self.lifecycle.value.phase()) {
+            (Goal::ProxyMayStop, _) => 100,
+            (_, Phase::Draining) => 5,
+            _ => 10,
+        };
+        self.waiters.values().map(period).min()
     }
 
     /// The goal to wait for, or the answer to give at once.
-    fn serve(&self, route: Route, request: &dyn Request, commons: &mut Commons) -> Result<Goal, Answer> {
-        route::guard(route, request, &commons.config)?;
-        if !commons.refresh_lifecycle() || commons.lifecycle.value.lease.is_abandoned(commons.turn.now) {
-            return Err(Answer::error(
-                503,
-                &format!("no gate with the id \"{}\" runs in this Envoy", commons.config.id),
-            ));
+    fn serve(
+        &mut self,
+        route: Route,
+        request: &dyn Request,
+        store: &dyn Store,
+        step: &mut Step,
+    ) -> Result<Goal, Answer> {
+        guard(route, request, &self.rules)?;
+        if !self.lifecycle.refresh(store) || self.lifecycle.value.lease.is_abandoned(step.now) {
+            return Err(Answer::error(503, &format!("no gate with the id \"{}\" runs in this Envoy", self.id)));
         }
-        let lifecycle = &commons.lifecycle.value;
+        let lifecycle = &self.lifecycle.value;
         let goal = match route {
             Route::Health => {
                 let status = if lifecycle.is_healthy() { 200 } else { 503 };
                 return Err(Answer::json(status, &json!({ "phase": lifecycle.phase().name() })));
             }
-            Route::Ready if lifecycle.terms.probed => {
+            Route::Handover => {
+                let report = request.header(HANDOVER_HEADER).unwrap_or_default();
+                let answer = self.apply(store, step, |lifecycle, step| lifecycle.on_handover_call(&report, step.now));
+                return Err(answer?);
+            }
+            Route::Ready if lifecycle.settings.probed => {
                 return Err(Answer::error(409, "the readiness probe owns the app-ready flag"));
             }
-            Route::Drain { wait: Some(true) } => Goal::Drained,
-            Route::Drain { .. } => Goal::Status(202),
+            Route::Drain(query) if !query.wait => Goal::Status(202),
+            Route::Drain(query) if query.until_proxy => Goal::ProxyMayStop,
+            Route::Drain(_) => Goal::AppMayStop,
             Route::Deregister => Goal::Removed,
             _ => Goal::Status(200),
         };
@@ -106,40 +116,26 @@ impl ControlDesk {
             let message = format!("{MAX_WAITING} such calls are waiting on this worker already, which is the limit");
             return Err(Answer::error(429, &message).with_header("retry-after", "1"));
         }
-        let applied = commons.update_lifecycle(&mut |lifecycle, _, turn| match route {
-            Route::Ready => lifecycle.set_ready(turn),
-            Route::Drain { .. } => lifecycle.drain("POST /drain", turn),
-            Route::Deregister => lifecycle.deregister(turn),
-            Route::Resume => lifecycle.resume("POST /resume", turn),
+        self.apply(store, step, |lifecycle, step| match route {
+            Route::Ready => lifecycle.set_ready(step),
+            Route::Exited => lifecycle.set_exited(step),
+            Route::Drain(query) if query.restart => lifecycle.drain_for_restart(step),
+            Route::Drain(_) => lifecycle.drain("POST /drain", step),
+            Route::Deregister => lifecycle.deregister(step),
+            Route::Resume => lifecycle.resume("POST /resume", step),
             _ => {}
-        });
-        if applied { Ok(goal) } else { Err(Answer::error(503, "the shared record could not be written; try again")) }
-    }
-}
-
-impl Waiter {
-    fn answer(&self, commons: &Commons) -> Option<Answer> {
-        let (lifecycle, now) = (&commons.lifecycle.value, commons.turn.now);
-        let (code, error) = self.result(lifecycle, now)?;
-        let census = commons.census();
-        // The last reports of a drain are the ones that ended it, so that answer needs no fresher ones.
-        let is_fresh = matches!(self.goal, Goal::Drained)
-            || now >= self.since + REPORT_PATIENCE
-            || census.live().all(|report| report.at > self.since && report.epoch >= lifecycle.signal.epoch);
-        is_fresh.then(|| Answer::json(code, &status::status(lifecycle, &census, error)))
+        })?;
+        Ok(goal)
     }
 
-    fn result(&self, lifecycle: &Lifecycle, now: Millis) -> Option<(u16, Option<&'static str>)> {
-        let was_resumed = lifecycle.signal.round != self.round || !lifecycle.phase().is_departing();
-        match self.goal {
-            Goal::Status(code) => Some((code, None)),
-            _ if was_resumed => Some((409, Some("the instance was resumed first"))),
-            Goal::Removed if lifecycle.registration.is_removed() => Some((200, None)),
-            Goal::Removed => (now >= self.since + lifecycle.terms.removal_timeout)
-                .then_some((504, Some("the registry has not confirmed the removal; lameduck keeps trying"))),
-            Goal::Drained if lifecycle.has_drained(now) => Some((200, None)),
-            Goal::Drained => (now >= self.since + lifecycle.terms.budget + BUDGET_SLACK)
-                .then_some((504, Some("no gate is running to finish the drain"))),
-        }
+    fn apply<T>(
+        &mut self,
+        store: &dyn Store,
+        step: &mut Step,
+        command: impl Fn(&mut Lifecycle, &mut Step) -> T,
+    ) -> Result<T, Answer> {
+        let mut result = None;
+        let took = self.lifecycle.update(store, step, &mut |lifecycle, step| result = Some(command(lifecycle, step)));
+        result.filter(|_| took).ok_or_else(|| Answer::error(503, "the shared record could not be written; try again"))
     }
 }

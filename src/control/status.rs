@@ -1,51 +1,50 @@
-//! The status document.
-
-use serde_json::{Value, json};
+//! Fills in the status document.
 
 use crate::lifecycle::{Departure, Lifecycle};
-use crate::shared::Census;
-use crate::{SECOND, VERSION};
+use crate::shared::Reports;
+use crate::status::{DrainStatus, HooksStatus, LateCaller, ReadinessStatus, RegistryStatus, Status, TriggerStatus};
+use crate::{Millis, SECOND, VERSION};
 
-pub(super) fn status(lifecycle: &Lifecycle, census: &Census, error: Option<&str>) -> Value {
-    let entry = lifecycle.registration.current();
-    let mut status = json!({
-        "version": VERSION,
-        "phase": lifecycle.phase().name(),
-        "in_flight": census.total(|report| report.in_flight),
-        "stalled": census.total(|report| report.stalled),
-        "relaying": census.total(|report| report.relaying),
-        "gates": census.live().count(),
-        "budget_s": lifecycle.terms.budget.div_ceil(SECOND),
-        "registry": entry.map(|entry| json!({ "state": entry.state(), "last_error": entry.last_error() })),
-        "readiness": lifecycle.terms.probed.then(|| json!({ "last_error": lifecycle.probe.trouble.last_error })),
-        "trigger": { "set": lifecycle.trigger.is_set, "last_error": lifecycle.trigger.trouble.last_error },
-        "hooks": { "running": !lifecycle.hooks.is_idle(), "failed": lifecycle.hooks.failed },
-        "drain": lifecycle.departure.as_ref().map(|departure| drain(departure, census, lifecycle)),
-    });
-    if let Some((fields, error)) = status.as_object_mut().zip(error) {
-        fields.insert("error".into(), error.into());
+pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> Status {
+    let Lifecycle { settings, probe, trigger, hooks, handover, registration, departure, .. } = lifecycle;
+    Status {
+        version: VERSION.into(),
+        phase: lifecycle.phase(),
+        app: lifecycle.state.app,
+        in_flight: reports.total(|report| report.in_flight) + handover.in_flight_in_old_process(now),
+        stalled: reports.total(|report| report.stalled),
+        relaying: reports.total(|report| report.relaying),
+        gates: reports.live().count(),
+        budget_s: settings.budget.div_ceil(SECOND),
+        proxy_budget_s: settings.proxy_budget.max(settings.budget).div_ceil(SECOND),
+        registry: registration
+            .current()
+            .map(|entry| RegistryStatus { state: entry.state(), last_error: entry.last_error().map(String::from) }),
+        readiness: settings.probed.then(|| ReadinessStatus { last_error: probe.error.text.clone() }),
+        trigger: TriggerStatus { set: trigger.is_set, last_error: trigger.error.text.clone() },
+        hooks: HooksStatus { running: !hooks.is_idle(), failed: hooks.failed.clone() },
+        drain: departure.as_ref().map(|departure| drain(departure, lifecycle, reports, now)),
+        error: None,
     }
-    status
 }
 
-fn drain(departure: &Departure, census: &Census, lifecycle: &Lifecycle) -> Value {
-    let tally = census.tally(lifecycle.signal.round);
+fn drain(departure: &Departure, lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> DrainStatus {
+    let tally = reports.tally(lifecycle.state.round, departure.since);
     let removed_at = departure.removed_at.unwrap_or(departure.since);
-    let late_callers: Vec<_> = tally
-        .callers
-        .iter()
-        .map(|caller| {
-            let tenths = caller.last_seen.saturating_sub(removed_at) / 100;
-            json!({ "address": caller.address, "requests": caller.requests, "last_seen_s": tenths as f64 / 10.0 })
-        })
-        .collect();
-    json!({
-        "outcome": departure.outcome,
-        "deregistered": departure.removed_at.is_some() || (lifecycle.phase().is_departing() && lifecycle.registration.is_removed()),
-        "served_late": tally.served_late,
-        "refused": tally.refused,
-        "relayed": tally.relayed,
-        "cut": tally.cut,
-        "late_callers": late_callers,
-    })
+    let late_callers = tally.callers.into_iter().map(|caller| {
+        let tenths = caller.last_seen.saturating_sub(removed_at) / 100;
+        LateCaller { address: caller.address, requests: caller.requests, last_seen_s: tenths as f64 / 10.0 }
+    });
+    DrainStatus {
+        outcome: departure.outcome,
+        deregistered: departure.removed_at.is_some() || lifecycle.is_removed(),
+        proxy_may_stop: lifecycle.proxy_may_stop(reports, now),
+        wait_left_s: lifecycle.wait_left(now).map(|left| left.div_ceil(SECOND)),
+        served_late: tally.served_late,
+        refused: tally.refused,
+        relayed: tally.relayed,
+        cut: tally.cut,
+        abandoned: tally.abandoned,
+        late_callers: late_callers.collect(),
+    }
 }

@@ -3,14 +3,14 @@
 //! A registry that restarts is empty, and fills again one heartbeat at a time. Taken at its word, it would leave
 //! a service with no instance, and then send all its traffic to the first one that is back.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::catalog::Endpoint;
 use crate::Millis;
-use crate::sorted::SortedMap;
 
 /// In a fixed order and without repeats, so that the same instances give the same version.
-pub(super) type Endpoints = SortedMap<(IpAddr, u16), Endpoint>;
+pub(super) type Endpoints = BTreeMap<(IpAddr, u16), Endpoint>;
 
 #[derive(Default)]
 pub(super) struct Watch {

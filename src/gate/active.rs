@@ -1,36 +1,37 @@
 //! The streams that are inside the app, and when a drain closes each.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 
-use super::BATCH;
 use crate::Millis;
 use crate::config::DrainRules;
-use crate::effect::Turn;
+use crate::effect::BATCH;
 use crate::http::StreamId;
-use crate::lifecycle::{Phase, Signal};
-use crate::sorted::SortedMap;
+use crate::phase::DepartureStage;
+use crate::shared::InstanceState;
+use crate::step::Step;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stream {
-    Ordinary,
-    Events,
+pub(super) enum Progress {
+    Unanswered,
+    Answered,
+    SendingEvents,
     /// Reset, but in flight until Envoy has ended it.
     Cut,
 }
 
 #[derive(Clone, Copy, PartialEq, Default)]
-enum Stage {
+enum Closing {
     #[default]
-    Open,
-    ClosingLongStreams,
-    ClosingAll,
+    Nothing,
+    LongStreams,
+    All,
 }
 
 #[derive(Default)]
 pub(super) struct ActiveStreams {
-    streams: SortedMap<StreamId, Stream>,
-    stage: Stage,
+    streams: BTreeMap<StreamId, Progress>,
+    closing: Closing,
     round: u64,
     /// Streams that may have turned out to be long since they were last looked at.
     to_inspect: Vec<StreamId>,
@@ -39,77 +40,79 @@ pub(super) struct ActiveStreams {
 
 impl ActiveStreams {
     pub fn insert(&mut self, id: StreamId) {
-        self.streams.insert(id, Stream::Ordinary);
+        self.streams.insert(id, Progress::Unanswered);
     }
 
-    pub fn remove(&mut self, id: StreamId) -> bool {
-        self.streams.remove(&id).is_some()
-    }
-
-    pub fn contains(&self, id: StreamId) -> bool {
-        self.streams.contains_key(&id)
+    pub fn remove(&mut self, id: StreamId) -> Option<Progress> {
+        self.streams.remove(&id)
     }
 
     pub fn len(&self) -> usize {
         self.streams.len()
     }
 
-    pub fn on_reply(&mut self, id: StreamId, is_event_stream: bool) {
-        if let Some(stream @ Stream::Ordinary) = self.streams.get_mut(&id).filter(|_| is_event_stream) {
-            *stream = Stream::Events;
+    /// Says whether the stream is one of these.
+    pub fn on_reply(&mut self, id: StreamId, is_event_stream: impl FnOnce() -> bool) -> bool {
+        let Some(progress) = self.streams.get_mut(&id) else { return false };
+        if *progress == Progress::Unanswered {
+            *progress = if is_event_stream() { Progress::SendingEvents } else { Progress::Answered };
         }
-        if self.stage == Stage::ClosingLongStreams {
+        if self.closing == Closing::LongStreams {
             self.to_inspect.push(id);
         }
+        true
     }
 
     /// The streams to reset now, a batch at most.
     pub fn close_due(
         &mut self,
-        signal: &Signal,
+        state: &InstanceState,
         rules: &DrainRules,
         is_long_stream: &dyn Fn(StreamId) -> bool,
-        turn: &mut Turn,
+        step: &mut Step,
     ) -> Vec<StreamId> {
-        self.follow(signal);
+        self.follow(state);
         // Random moments spread the reconnects evenly, over all workers too.
-        let last_moment = turn.now.max(signal.since + rules.stream_timeout);
+        let last_moment = step.now.max(state.since + rules.stream_timeout);
         for id in self.to_inspect.drain(..) {
-            let stream = self.streams.get(&id);
-            if stream == Some(&Stream::Events) || (stream == Some(&Stream::Ordinary) && is_long_stream(id)) {
-                self.closings.push(Reverse((turn.random.u64(turn.now..=last_moment), id)));
+            let is_long = match self.streams.get(&id) {
+                Some(Progress::SendingEvents) => true,
+                Some(Progress::Unanswered | Progress::Answered) => is_long_stream(id),
+                Some(Progress::Cut) | None => false,
+            };
+            if is_long {
+                self.closings.push(Reverse((step.random.u64(step.now..=last_moment), id)));
             }
         }
         let mut due = Vec::new();
         while due.len() < BATCH
             && let Some(Reverse((moment, id))) = self.closings.peek().copied()
-            && moment <= turn.now
+            && moment <= step.now
         {
             self.closings.pop();
-            if self.streams.get_mut(&id).is_some_and(|stream| std::mem::replace(stream, Stream::Cut) != Stream::Cut) {
+            if let Some(progress) = self.streams.get_mut(&id).filter(|progress| **progress != Progress::Cut) {
+                *progress = Progress::Cut;
                 due.push(id);
             }
         }
         due
     }
 
-    fn follow(&mut self, signal: &Signal) {
-        let stage = match signal.phase {
-            Phase::Draining if signal.cutting_since.is_none() => Stage::ClosingLongStreams,
+    fn follow(&mut self, state: &InstanceState) {
+        let closing = match state.departure {
+            DepartureStage::Staying | DepartureStage::Leaving => Closing::Nothing,
+            DepartureStage::Draining if state.cutting_since.is_none() => Closing::LongStreams,
             // In `drained`, only a worker that was stuck through the whole drain has any.
-            Phase::Draining | Phase::Drained => Stage::ClosingAll,
-            _ => Stage::Open,
+            DepartureStage::Draining | DepartureStage::Drained => Closing::All,
         };
-        if (stage, signal.round) != (self.stage, self.round) {
-            (self.stage, self.round) = (stage, signal.round);
+        if (closing, state.round) != (self.closing, self.round) {
+            (self.closing, self.round) = (closing, state.round);
             self.to_inspect.clear();
             self.closings.clear();
-            for id in self.streams.keys() {
-                match stage {
-                    Stage::Open => break,
-                    Stage::ClosingLongStreams => self.to_inspect.push(*id),
-                    Stage::ClosingAll => self.closings.push(Reverse((0, *id))),
-                }
+            match closing {
+                Closing::Nothing => {}
+                Closing::LongStreams => self.to_inspect.extend(self.streams.keys()),
+                Closing::All => self.closings.extend(self.streams.keys().map(|id| Reverse((0, *id)))),
             }
         }
     }

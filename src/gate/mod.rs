@@ -1,22 +1,19 @@
 //! One worker's gate: what a new request meets, and the requests that it holds or has let in.
 
 mod active;
+mod counts;
 
-use std::net::SocketAddr;
+use std::collections::{BTreeMap, BTreeSet};
+
+use active::{ActiveStreams, Progress};
 
 use crate::Millis;
 use crate::config::{Action, Config, WarmupBy};
-use crate::discovery::Siblings;
-use crate::effect::{Effect, Turn};
-use crate::http::{Answer, RELAYED_HEADER, Request, StreamId, Verdict};
-use crate::lifecycle::{Phase, Signal};
-use crate::metrics::Counter;
-use crate::shared::{Report, Tally};
-use crate::sorted::SortedMap;
-
-/// How many streams are acted on in one tick. Envoy runs the actions of one tick nested in each other, so
-/// thousands at once would overflow the worker's stack.
-pub(crate) const BATCH: usize = 64;
+use crate::effect::BATCH;
+use crate::http::{Answer, RELAYED_HEADER, ReplyHead, Request, StreamId, Verdict};
+use crate::phase::{AppState, Phase};
+use crate::shared::{InstanceState, Report, Siblings};
+use crate::step::Step;
 
 /// Envoy keeps this much of a request's body for a retry.
 const RETRY_BUFFER: u64 = 1 << 20;
@@ -28,18 +25,18 @@ struct Stalled {
 
 #[derive(Default)]
 pub(crate) struct Gate {
-    signal: Signal,
+    state: InstanceState,
     /// Whether requests pass without a look at anything else.
     is_wide_open: bool,
-    active: active::ActiveStreams,
+    active: ActiveStreams,
     /// Stream ids rise, so this is the order of arrival.
-    stalled: SortedMap<StreamId, Stalled>,
-    relaying: SortedMap<StreamId, ()>,
+    stalled: BTreeMap<StreamId, Stalled>,
+    relaying: BTreeSet<StreamId>,
     /// Percent points towards the next request that a cold instance keeps.
     warmup_credit: u8,
     /// Whether the last tick left work undone.
     pub has_backlog: bool,
-    pub tally: Tally,
+    counts: counts::Counts,
 }
 
 impl Gate {
@@ -51,12 +48,10 @@ impl Gate {
         self.is_wide_open
     }
 
-    pub fn obey(&mut self, signal: Signal, config: &Config, now: Millis) {
-        self.signal = signal;
-        self.is_wide_open = signal.phase == Phase::Serving && self.kept_share(config, now) == 100;
-        if self.tally.round != signal.round {
-            self.tally = Tally::new(signal.round);
-        }
+    pub fn obey(&mut self, state: InstanceState, config: &Config, now: Millis) {
+        self.state = state;
+        self.is_wide_open = state.phase() == Phase::Serving && self.kept_share(config, now) == 100;
+        self.counts.bring_up_to_date(&state, config.drain.timeout, now);
     }
 
     pub fn on_request(
@@ -65,56 +60,43 @@ impl Gate {
         request: &dyn Request,
         siblings: Siblings,
         config: &Config,
-        turn: &mut Turn,
+        step: &mut Step,
     ) -> Verdict {
-        if self.signal.phase.is_departing() {
-            let peer = request.peer().unwrap_or_default();
-            let address = peer.parse::<SocketAddr>().map_or(peer, |peer| peer.ip().to_string());
-            self.tally.note_arrival(address, turn.now);
+        let verdict = self.judge(id, request, siblings, config, step.now);
+        if self.state.is_departing() {
+            // A load balancer goes on polling whatever the registry says, and loses nothing by a refusal.
+            if is_health_check(request, config) {
+                return verdict;
+            }
+            self.counts.note_late_caller(request, step.now);
         }
-        let was_relayed = config.relays() && request.header(RELAYED_HEADER).is_some();
-        match self.action(config) {
-            Action::Pass if siblings.warm && !was_relayed && self.is_excess(config, turn.now) && can_retry(request) => {
-                // Counted, because its route falls back to the app when no sibling takes it.
-                self.active.insert(id);
-                turn.count(Counter::Relayed);
-                Verdict::Relay("warmup")
-            }
-            Action::Pass => self.admit(id, turn),
-            Action::Reset => {
-                self.count(Counter::Refused, turn);
-                Verdict::Reset
-            }
-            // Refused rather than stalled, so that the sidecar that relayed it tries another sibling.
-            Action::Relay if was_relayed => self.reject(turn),
-            Action::Relay if siblings.any => self.relay(id, turn),
-            Action::Reject => self.reject(turn),
-            Action::Stall | Action::Relay => {
-                self.stalled.insert(id, Stalled { until: turn.now + config.gate.stall_timeout.0, was_relayed });
-                Verdict::Hold
-            }
-        }
+        self.counted(verdict, step)
     }
 
     /// Takes back a stall that went past the limit.
-    pub fn reject_stalled(&mut self, id: StreamId, turn: &mut Turn) -> Verdict {
+    pub fn reject_stalled(&mut self, id: StreamId, step: &mut Step) -> Verdict {
         self.stalled.remove(&id);
-        self.reject(turn)
+        self.counted(self.refusal(), step)
     }
 
     /// Says whether the reply is to be marked as coming from a leaving instance.
-    pub fn on_reply(&mut self, id: StreamId, config: &Config, is_event_stream: &dyn Fn() -> bool) -> bool {
-        if (self.is_wide_open && !config.drain.inspect_replies) || !self.active.contains(id) {
+    pub fn on_reply(&mut self, id: StreamId, reply: &dyn ReplyHead, config: &Config) -> bool {
+        let inspects = !self.is_wide_open || config.drain.inspect_replies;
+        if !self.active.on_reply(id, || inspects && reply.is_event_stream()) {
             return false;
         }
-        self.active.on_reply(id, is_event_stream());
-        self.signal.phase == Phase::Leaving
+        // One reply in each tick is enough to show that the app is alive.
+        self.counts.app_has_answered = self.counts.app_has_answered || reply.is_from_app();
+        self.state.phase() == Phase::Leaving
     }
 
     pub fn on_stream_end(&mut self, id: StreamId) {
-        if !self.active.remove(id) {
-            self.stalled.remove(&id);
-            self.relaying.remove(&id);
+        match self.active.remove(id) {
+            Some(progress) => self.counts.undated_abandons += u64::from(progress == Progress::Unanswered),
+            None => {
+                self.stalled.remove(&id);
+                self.relaying.remove(&id);
+            }
         }
     }
 
@@ -123,13 +105,13 @@ impl Gate {
         siblings: Siblings,
         config: &Config,
         is_long_stream: &dyn Fn(StreamId) -> bool,
-        turn: &mut Turn,
+        step: &mut Step,
     ) {
-        let released = self.release_stalled(siblings, config, turn);
-        let cut = self.active.close_due(&self.signal, &config.drain, is_long_stream, turn);
+        let released = self.release_stalled(siblings, config, step);
+        let cut = self.active.close_due(&self.state, &config.drain, is_long_stream, step);
         for id in &cut {
-            self.count(Counter::Cut, turn);
-            turn.effects.push(Effect::Stream(*id, Verdict::Reset));
+            self.counts.note_cut(step);
+            step.decide(*id, Verdict::Reset);
         }
         self.has_backlog = released == BATCH || cut.len() == BATCH;
     }
@@ -138,40 +120,76 @@ impl Gate {
         !self.stalled.is_empty()
     }
 
+    pub fn inherit_counts(&mut self, report: Report) {
+        self.counts.inherit(report);
+    }
+
     pub fn report(&self, owner: Option<u64>, now: Millis) -> Report {
         Report {
             owner,
             at: now,
-            epoch: self.signal.epoch,
+            epoch: self.state.epoch,
             in_flight: self.active.len(),
             stalled: self.stalled.len(),
             relaying: self.relaying.len(),
-            tally: self.tally.clone(),
+            ..self.counts.report()
         }
     }
 
     fn action(&self, config: &Config) -> Action {
-        match self.signal.phase {
-            Phase::Starting => config.gate.starting,
-            Phase::Serving | Phase::Leaving => Action::Pass,
-            Phase::Unready => config.gate.unready,
-            Phase::Draining | Phase::Drained => config.gate.draining,
+        match self.state.app {
+            _ if self.state.is_closed() => config.gate.draining,
+            AppState::Starting => config.gate.starting,
+            AppState::Ready => Action::Pass,
+            AppState::Unready => config.gate.unready,
+        }
+    }
+
+    fn judge(
+        &mut self,
+        id: StreamId,
+        request: &dyn Request,
+        siblings: Siblings,
+        config: &Config,
+        now: Millis,
+    ) -> Verdict {
+        let was_relayed = config.relays() && request.header(RELAYED_HEADER).is_some();
+        match self.action(config) {
+            Action::Pass if siblings.warm && !was_relayed && self.is_excess(config, now) && can_retry(request) => {
+                // In flight, because its route falls back to the app when no sibling takes it.
+                self.active.insert(id);
+                Verdict::Relay("warmup")
+            }
+            Action::Pass => self.admit(id),
+            Action::Reset => Verdict::Reset,
+            // Refused rather than stalled, so that the sidecar that relayed it tries another sibling.
+            Action::Relay if was_relayed => self.refusal(),
+            Action::Relay if siblings.any => self.relay(id),
+            Action::Reject => self.refusal(),
+            Action::Stall | Action::Relay => {
+                self.stalled.insert(id, Stalled { until: now + config.gate.stall_timeout.0, was_relayed });
+                Verdict::Hold
+            }
         }
     }
 
     /// A request stays stalled through closed phases, whatever they do to new ones: it waits for the restart.
-    fn release_stalled(&mut self, siblings: Siblings, config: &Config, turn: &mut Turn) -> usize {
+    fn release_stalled(&mut self, siblings: Siblings, config: &Config, step: &mut Step) -> usize {
         let action = self.action(config);
         let can_relay = action == Action::Relay && siblings.any;
         for released in 0..BATCH {
-            let may_leave = |stalled: &Stalled| action == Action::Pass || can_relay || turn.now >= stalled.until;
-            let Some((id, stalled)) = self.stalled.pop_first_if(may_leave) else { return released };
-            let verdict = match action {
-                Action::Pass => self.admit(id, turn),
-                _ if can_relay && !stalled.was_relayed => self.relay(id, turn),
-                _ => self.reject(turn),
+            let may_leave = |stalled: &Stalled| action == Action::Pass || can_relay || step.now >= stalled.until;
+            let Some(first) = self.stalled.first_entry().filter(|first| may_leave(first.get())) else {
+                return released;
             };
-            turn.effects.push(Effect::Stream(id, verdict));
+            let (id, stalled) = first.remove_entry();
+            let verdict = match action {
+                Action::Pass => self.admit(id),
+                _ if can_relay && !stalled.was_relayed => self.relay(id),
+                _ => self.refusal(),
+            };
+            let verdict = self.counted(verdict, step);
+            step.decide(id, verdict);
         }
         BATCH
     }
@@ -179,7 +197,7 @@ impl Gate {
     /// The percentage of its requests that this instance keeps for itself.
     fn kept_share(&self, config: &Config, now: Millis) -> u8 {
         let warmup = config.warmup.as_ref().filter(|warmup| warmup.by == WarmupBy::Relay);
-        warmup.filter(|_| self.signal.phase == Phase::Serving).map_or(100, |warmup| self.signal.warmth(warmup, now))
+        warmup.filter(|_| self.state.phase() == Phase::Serving).map_or(100, |warmup| self.state.warmth(warmup, now))
     }
 
     fn is_excess(&mut self, config: &Config, now: Millis) -> bool {
@@ -188,38 +206,31 @@ impl Gate {
         credit < 100
     }
 
-    fn admit(&mut self, id: StreamId, turn: &mut Turn) -> Verdict {
+    fn admit(&mut self, id: StreamId) -> Verdict {
         self.active.insert(id);
-        if self.signal.phase == Phase::Leaving {
-            self.count(Counter::ServedLate, turn);
-        }
         Verdict::Pass
     }
 
-    fn relay(&mut self, id: StreamId, turn: &mut Turn) -> Verdict {
-        self.relaying.insert(id, ());
-        self.count(Counter::Relayed, turn);
-        Verdict::Relay(self.signal.phase.name())
+    fn relay(&mut self, id: StreamId) -> Verdict {
+        self.relaying.insert(id);
+        Verdict::Relay(self.state.phase().name())
     }
 
-    fn reject(&mut self, turn: &mut Turn) -> Verdict {
-        self.count(Counter::Refused, turn);
-        let phase = self.signal.phase.name();
+    fn refusal(&self) -> Verdict {
+        let phase = self.state.phase().name();
         let headers = vec![("retry-after", "1"), ("x-lameduck-refused", phase)];
         Verdict::Answer(Answer { status: 503, headers, body: format!("this instance is {phase}; try another\n") })
     }
 
-    fn count(&mut self, counter: Counter, turn: &mut Turn) {
-        turn.count(counter);
-        match counter {
-            _ if !self.signal.phase.is_departing() => {}
-            Counter::ServedLate => self.tally.served_late += 1,
-            Counter::Refused => self.tally.refused += 1,
-            Counter::Relayed => self.tally.relayed += 1,
-            Counter::Cut => self.tally.cut += 1,
-            _ => {}
-        }
+    fn counted(&mut self, verdict: Verdict, step: &mut Step) -> Verdict {
+        self.counts.note_verdict(&verdict, self.state.phase(), step);
+        verdict
     }
+}
+
+fn is_health_check(request: &dyn Request, config: &Config) -> bool {
+    let readiness = config.readiness.as_ref();
+    readiness.is_some_and(|readiness| request.header(":path").is_some_and(|path| readiness.is_health_check(&path)))
 }
 
 /// A request that could not come back from a sibling that refuses it is better off with the cold app.

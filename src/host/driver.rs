@@ -1,6 +1,7 @@
 //! Carries out a node's effects.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use proxy_wasm::hostcalls;
@@ -13,7 +14,6 @@ use crate::effect::{Effect, Ticket};
 use crate::http::{Call, CallResult, Failure, RELAY_HEADER, Reply, StreamId, Verdict};
 use crate::metrics::{COUNTERS, Counter, GAUGES, Gauge, full_name};
 use crate::node::Node;
-use crate::sorted::SortedMap;
 
 /// Shared by a root context and its streams.
 pub struct Driver {
@@ -21,7 +21,7 @@ pub struct Driver {
     id: String,
     node: RefCell<Node>,
     /// By the SDK's token: the core's ticket, and the most to read of the body.
-    calls: RefCell<SortedMap<u32, (Ticket, Option<usize>)>>,
+    calls: RefCell<BTreeMap<u32, (Ticket, Option<usize>)>>,
     counters: Vec<(Counter, u32)>,
     gauges: Vec<(Gauge, u32)>,
     tick_period: Cell<Option<Millis>>,
@@ -140,8 +140,11 @@ impl Driver {
         _ = hostcalls::set_effective_context(self.root);
         let mut headers =
             vec![(":method", call.method.as_str()), (":path", &call.path), (":authority", &call.authority)];
-        headers.push(("user-agent", concat!("lameduck/", env!("CARGO_PKG_VERSION"))));
         headers.extend(call.headers.iter().map(|(name, value)| (*name, value.as_str())));
+        headers.extend(call.configured_headers.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        if !headers.iter().any(|(name, _)| *name == "user-agent") {
+            headers.push(("user-agent", concat!("lameduck/", env!("CARGO_PKG_VERSION"))));
+        }
         let body = Some(call.body.as_bytes()).filter(|body| !body.is_empty());
         hostcalls::dispatch_http_call(&call.cluster, headers, body, Vec::new(), Duration::from_millis(call.timeout))
             .map_err(|status| if status == Status::BadArgument { Failure::UnknownCluster } else { Failure::NoHosts })
@@ -169,6 +172,11 @@ fn read_response(header_count: usize, body_size: usize, limit: Option<usize>) ->
     // A callout that was reset has no header map, and asking for it would panic.
     let status = (header_count > 0).then(|| envoy::header(MapType::HttpCallResponseHeaders, ":status")).flatten();
     let status = status.and_then(|status| status.parse().ok()).ok_or(Failure::NoReply)?;
+    if body_size == 0
+        && let Some(error) = read_grpc_error()
+    {
+        return Ok(error);
+    }
     let body = match limit {
         Some(limit) if body_size > limit => return Err(Failure::TooLarge(limit)),
         Some(_) if body_size > 0 => {
@@ -177,4 +185,15 @@ fn read_response(header_count: usize, body_size: usize, limit: Option<usize>) ->
         _ => None,
     };
     Ok(Reply { status, body: body.unwrap_or_default() })
+}
+
+/// gRPC puts an error into the headers of an empty 200, and so does Envoy for a gRPC callout that fails.
+fn read_grpc_error() -> Option<Reply> {
+    let header = |name| envoy::header(MapType::HttpCallResponseHeaders, name);
+    let status = match header("grpc-status")?.as_str() {
+        // NOT_FOUND and UNIMPLEMENTED.
+        "5" | "12" => 404,
+        _ => 503,
+    };
+    Some(Reply { status, body: header("grpc-message").unwrap_or_default().into_bytes() })
 }

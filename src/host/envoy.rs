@@ -6,13 +6,13 @@ use proxy_wasm::types::MapType;
 use super::wasi;
 use crate::Millis;
 use crate::config::Surroundings;
-use crate::http::{Request, StreamId};
+use crate::http::{ReplyHead, Request, StreamId};
 use crate::shared::Store;
 
 /// Routes whose names begin so carry long streams.
 const STREAM_ROUTE: &[u8] = b"lameduck_stream";
 
-/// As a [`Request`], it is the request whose callback is running.
+/// As a [`Request`] or a [`ReplyHead`], it is the one whose callback is running.
 pub struct Envoy;
 
 impl Store for Envoy {
@@ -58,6 +58,19 @@ impl Request for Envoy {
     }
 }
 
+impl ReplyHead for Envoy {
+    fn is_event_stream(&self) -> bool {
+        let content_type = header(MapType::HttpResponseHeaders, "content-type").unwrap_or_default();
+        content_type.to_ascii_lowercase().starts_with("text/event-stream")
+    }
+
+    /// The way to a sibling leads through an internal listener.
+    fn is_from_app(&self) -> bool {
+        property(&["response", "code_details"]).is_some_and(|details| details == b"via_upstream")
+            && !property(&["upstream", "address"]).is_some_and(|address| address.starts_with(b"envoy://"))
+    }
+}
+
 /// Only in the callback that the map belongs to: anywhere else the SDK panics.
 pub fn header(map: MapType, name: &str) -> Option<String> {
     hostcalls::get_map_value_bytes(map, name).ok().flatten().map(text)
@@ -75,5 +88,5 @@ fn property(path: &[&str]) -> Option<Vec<u8>> {
 }
 
 fn text(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+    String::from_utf8_lossy(&bytes).into_owned()
 }

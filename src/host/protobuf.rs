@@ -32,11 +32,7 @@ fn to_json(kind: Option<Kind>) -> Value {
         Some(Kind::StringValue(text)) => text.into(),
         Some(Kind::ListValue(list)) => list.values.into_iter().map(|item| to_json(item.kind)).collect(),
         Some(Kind::StructValue(Struct { fields })) => {
-            let mut object = serde_json::Map::new();
-            for (key, value) in fields {
-                object.insert(key, to_json(value.kind));
-            }
-            object.into()
+            fields.into_iter().map(|(key, value)| (key, to_json(value.kind))).collect()
         }
     }
 }

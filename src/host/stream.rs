@@ -7,7 +7,7 @@ use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, MapType};
 
 use super::driver::Driver;
-use super::envoy::header;
+use super::envoy::Envoy;
 
 pub struct Stream {
     pub id: u32,
@@ -26,7 +26,7 @@ impl HttpContext for Stream {
 
     fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
         if let Some(driver) = &self.driver
-            && driver.with_node(|node| node.on_reply(self.id, &is_event_stream)) == Some(true)
+            && driver.with_node(|node| node.on_reply_head(self.id, &Envoy)) == Some(true)
         {
             _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, "x-lameduck", Some("leaving"));
         }
@@ -41,9 +41,4 @@ impl Drop for Stream {
             driver.with_node(|node| node.on_stream_end(self.id));
         }
     }
-}
-
-fn is_event_stream() -> bool {
-    let content_type = header(MapType::HttpResponseHeaders, "content-type").unwrap_or_default();
-    content_type.to_ascii_lowercase().starts_with("text/event-stream")
 }

@@ -1,187 +1,162 @@
-//! The way out: deregister, wait for the callers, close the gate, wait for what is in flight.
+//! The second state: how a departure begins and is undone, and its two milestones. [`super::drain`] moves it on.
 
-use serde::{Deserialize, Serialize};
+use super::{AppState, Lifecycle, Phase};
+use crate::Millis;
+use crate::config::PROXY_QUIET;
+use crate::phase::DepartureStage;
+use crate::shared::Reports;
+use crate::shared::wire::{self, stored_as};
+use crate::status::DrainOutcome;
+use crate::step::Step;
 
-use super::{Lifecycle, Phase};
-use crate::config::{Config, DrainRules, Span};
-use crate::effect::{Effect, Turn};
-use crate::metrics::Gauge;
-use crate::shared::Census;
-use crate::{Millis, SECOND};
-
-/// How long live gates get to cut their requests. They need a few ticks, but this must also outlast any pause
-/// that is too short for the lease to show it.
-const CUT_GRACE: Millis = 3 * SECOND;
-
-#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, PartialEq, Default)]
 pub(crate) struct Departure {
     pub since: Millis,
     /// When the drain was asked; `None` after a bare `/deregister`.
     pub asked_at: Option<Millis>,
     pub by_trigger: bool,
+    /// The app restarts in place, so nothing waits for a removal or for callers.
+    pub is_for_restart: bool,
     pub removed_at: Option<Millis>,
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<DrainOutcome>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Outcome {
-    Clean,
-    Timeout,
-}
-
-impl Departure {
-    pub(super) fn into_history(self) -> Option<Self> {
-        self.outcome.map(|_| Self { by_trigger: false, ..self })
-    }
-}
+stored_as!(Departure => wire::Departure { since, asked_at, by_trigger, is_for_restart, removed_at, outcome });
 
 impl Lifecycle {
     /// `POST /deregister`.
-    pub fn deregister(&mut self, turn: &mut Turn) {
-        if !self.phase().is_departing() {
-            self.depart(Phase::Leaving, "POST /deregister", turn);
-        }
+    pub fn deregister(&mut self, step: &mut Step) {
+        self.leave_for_good(DepartureStage::Leaving, "POST /deregister", step);
     }
 
     /// Starts a drain, unless one was asked already.
-    pub fn drain(&mut self, cause: &str, turn: &mut Turn) {
-        if !self.phase().is_departing() {
-            self.depart(if self.exposed { Phase::Leaving } else { Phase::Draining }, cause, turn);
-        }
+    pub fn drain(&mut self, cause: &str, step: &mut Step) {
+        self.leave_for_good(if self.exposed { DepartureStage::Leaving } else { DepartureStage::Draining }, cause, step);
         if let Some(departure) = &mut self.departure {
-            departure.asked_at.get_or_insert(turn.now);
+            departure.asked_at.get_or_insert(step.now);
         }
     }
 
-    pub(super) fn drain_by_trigger(&mut self, turn: &mut Turn) {
-        // Clearing the flag must not undo a departure that somebody else asked for.
-        let is_first = !self.phase().is_departing();
-        self.drain("the trigger flag is set", turn);
-        if let Some(departure) = &mut self.departure {
-            departure.by_trigger |= is_first;
+    /// `POST /drain?restart=true`. Without a sibling, a removal would leave callers nobody to call.
+    pub fn drain_for_restart(&mut self, step: &mut Step) {
+        const CAUSE: &str = "POST /drain?restart=true";
+        match self.current_departure() {
+            Some(departure) if departure.is_for_restart => {}
+            None if self.settings.holds_requests_for.is_some() => {
+                let is_listed = self.phase() == Phase::Serving || self.stays_listed_until.is_some();
+                self.stays_listed_until = (is_listed && self.registration.current().is_some()).then_some(Millis::MAX);
+                self.close_at_once(CAUSE, step);
+            }
+            _ => self.drain(CAUSE, step),
+        }
+    }
+
+    pub fn resume(&mut self, cause: &str, step: &mut Step) {
+        if self.state.is_departing() {
+            // A finished departure stays on show, for whoever asks what the last deploy did.
+            self.departure.take_if(|departure| departure.outcome.is_none());
+            (self.was_listed, self.app_has_exited) = (false, false);
+            self.limit_listing(step.now);
+            self.probe.start_afresh();
+            self.change_state(AppState::Starting, DepartureStage::Staying, cause, step);
+        }
+    }
+
+    pub fn current_departure(&self) -> Option<&Departure> {
+        self.departure.as_ref().filter(|_| self.state.is_departing())
+    }
+
+    /// Whether the instance is out of the registry, and stays out until it comes back.
+    pub fn is_removed(&self) -> bool {
+        self.state.is_departing() && self.stays_listed_until.is_none() && self.registration.is_removed()
+    }
+
+    /// The first milestone.
+    pub fn app_may_stop(&self, now: Millis) -> bool {
+        self.phase() == Phase::Drained && self.removal_is_over(now) && self.hooks_are_over(now)
+    }
+
+    /// The second milestone.
+    pub fn proxy_may_stop(&self, reports: &Reports, now: Millis) -> bool {
+        let Some(departure) = self.current_departure().filter(|_| self.app_may_stop(now)) else { return false };
+        let has_lingered = departure.removed_at.is_some()
+            && self.last_removal.is_none_or(|removal| now >= removal + self.settings.linger);
+        let is_idle = reports.total(|report| report.relaying + report.stalled) == 0
+            && reports.is_quiet_for(PROXY_QUIET, self.state.round, departure.since);
+        let is_overdue = departure.asked_at.is_some_and(|asked_at| now >= asked_at + self.settings.proxy_budget);
+        // With neither an app nor a sibling, lingering would only put the next start off.
+        let serves_nobody = self.app_has_exited && !self.settings.has_sibling;
+        // Version 0.1 drops the settings of this milestone when it writes, until the leader's next tick.
+        let is_known = self.settings.proxy_budget > 0;
+        is_known && !departure.is_for_restart && ((has_lingered && is_idle) || serves_nobody || is_overdue)
+    }
+
+    /// The least that is left of the wait, while a drain waits.
+    pub fn wait_left(&self, now: Millis) -> Option<Millis> {
+        let departure = self.departure.as_ref().filter(|_| self.phase() == Phase::Leaving)?;
+        let latest = departure.asked_at? + self.settings.max_wait;
+        Some(latest.min(departure.removed_at.unwrap_or(now) + self.settings.min_wait).saturating_sub(now))
+    }
+
+    pub(super) fn on_trigger(&mut self, is_set: bool, step: &mut Step) {
+        if is_set {
+            // Clearing the flag must not undo a departure that somebody else asked for.
+            let is_first = !self.state.is_departing();
+            self.drain("the trigger flag is set", step);
+            self.departure.iter_mut().for_each(|departure| departure.by_trigger |= is_first);
+        } else if self.current_departure().is_some_and(|departure| departure.by_trigger) {
+            self.resume("the trigger flag was cleared", step);
         }
     }
 
     /// Whether a drain was asked and has not ended, its hooks included.
     pub(super) fn is_draining(&self) -> bool {
-        match self.phase() {
-            Phase::Leaving => self.departure.as_ref().is_some_and(|departure| departure.asked_at.is_some()),
-            Phase::Draining => true,
-            Phase::Drained => !self.hooks.is_idle(),
-            _ => false,
+        match self.state.departure {
+            DepartureStage::Staying => false,
+            DepartureStage::Leaving => self.departure.as_ref().is_some_and(|departure| departure.asked_at.is_some()),
+            DepartureStage::Draining => true,
+            DepartureStage::Drained => !self.hooks.is_idle(),
         }
     }
 
-    /// Whether the app may be told to stop.
-    pub fn has_drained(&self, now: Millis) -> bool {
-        self.phase() == Phase::Drained && self.hooks_are_over(now)
+    /// The announced entry of an instance that skipped the wait must not outlive its process either.
+    pub(super) fn removal_is_over(&self, now: Millis) -> bool {
+        self.departure.as_ref().is_some_and(|departure| {
+            departure.is_for_restart || departure.removed_at.is_some() || self.has_taken(self.settings.max_wait, now)
+        })
     }
 
-    /// When the budget of the drain that was last asked is spent.
-    pub fn budget_ends(&self) -> Option<Millis> {
-        Some(self.departure.as_ref()?.asked_at? + self.terms.budget)
+    pub(super) fn hooks_are_over(&self, now: Millis) -> bool {
+        self.hooks.is_idle() || self.has_taken(self.settings.budget, now)
     }
 
-    /// How long a silent gate is taken to hold requests still. Just after a pause, silence proves nothing.
-    pub fn patience(&self, rules: &DrainRules, now: Millis) -> Millis {
-        if self.lease.is_steady(now) { rules.timeout } else { now }
+    /// An app that is not back by the time that stalled requests are refused must not stay listed.
+    pub(super) fn limit_listing(&mut self, now: Millis) {
+        let latest = now + self.settings.holds_requests_for.unwrap_or(0);
+        self.stays_listed_until = self.stays_listed_until.map(|until| until.min(latest));
     }
 
-    fn hooks_are_over(&self, now: Millis) -> bool {
-        self.hooks.is_idle() || self.budget_ends().is_some_and(|end| now >= end)
+    pub(super) fn close_at_once(&mut self, cause: &str, step: &mut Step) {
+        let departure = Departure { asked_at: Some(step.now), is_for_restart: true, ..Departure::default() };
+        self.depart(DepartureStage::Draining, departure, cause, step);
     }
 
-    fn depart(&mut self, phase: Phase, cause: &str, turn: &mut Turn) {
-        self.signal.round += 1;
-        self.departure = Some(Departure { since: turn.now, ..Departure::default() });
-        self.enter(phase, cause, turn);
+    fn has_taken(&self, span: Millis, now: Millis) -> bool {
+        self.departure.as_ref().and_then(|departure| departure.asked_at).is_some_and(|asked_at| now >= asked_at + span)
     }
 
-    pub(super) fn advance_departure(&mut self, config: &Config, census: &Census, turn: &mut Turn) {
-        let phase = self.phase();
-        let Some(departure) = self.departure.as_mut().filter(|_| phase.is_departing()) else { return };
-        if self.registration.is_removed() {
-            departure.removed_at.get_or_insert(turn.now);
-        }
-        let departure = departure.clone();
-        match (phase, departure.asked_at) {
-            (Phase::Leaving, Some(asked_at)) => {
-                if let Some(cause) = self.end_of_wait(&departure, asked_at, &config.drain, census, turn.now) {
-                    self.exposed = false;
-                    self.enter(Phase::Draining, &cause, turn);
-                }
-            }
-            (Phase::Draining, Some(asked_at)) => {
-                self.advance_draining(&departure, asked_at, &config.drain, census, turn)
-            }
-            _ => {}
+    fn leave_for_good(&mut self, first_stage: DepartureStage, cause: &str, step: &mut Step) {
+        self.stays_listed_until = None;
+        if !self.state.is_departing() {
+            self.depart(first_stage, Departure::default(), cause, step);
+        } else if let Some(departure) = self.departure.as_mut().filter(|departure| departure.is_for_restart) {
+            (departure.is_for_restart, departure.asked_at) = (false, Some(step.now));
         }
     }
 
-    /// Why the wait is over, if it is.
-    fn end_of_wait(
-        &self,
-        departure: &Departure,
-        asked_at: Millis,
-        rules: &DrainRules,
-        census: &Census,
-        now: Millis,
-    ) -> Option<String> {
-        if !self.exposed {
-            return Some("it was never callable".into());
-        }
-        let quiet_at = census.tally(self.signal.round).last_arrival.max(departure.since) + rules.quiet;
-        // Only a report made after that moment shows that no request came before it.
-        let is_quiet = rules.quiet == 0 || (now >= quiet_at && census.live().all(|report| report.at >= quiet_at));
-        match departure.removed_at {
-            Some(removed_at) if now >= removed_at + rules.min_wait && is_quiet => Some("the wait is over".into()),
-            _ if now < asked_at + rules.max_wait => None,
-            Some(_) if is_quiet => Some(format!("max_wait ({}) cut min_wait short", Span(rules.max_wait))),
-            Some(_) => Some(format!("max_wait ({}) ran out with callers still calling", Span(rules.max_wait))),
-            None => Some(format!("max_wait ({}) ran out with the removal unconfirmed", Span(rules.max_wait))),
-        }
-    }
-
-    fn advance_draining(
-        &mut self,
-        departure: &Departure,
-        asked_at: Millis,
-        rules: &DrainRules,
-        census: &Census,
-        turn: &mut Turn,
-    ) {
-        let now = turn.now;
-        let is_empty = census.is_empty_at(self.signal.epoch, self.patience(rules, now));
-        let cutting_since = self.signal.cutting_since;
-        if !is_empty
-            && cutting_since.is_none()
-            && now >= self.signal.since + rules.timeout
-            && self.holds_requests(census)
-        {
-            self.signal.cutting_since = Some(now);
-            return;
-        }
-        let grace = if census.is_empty_at(self.signal.epoch, 0) { 0 } else { CUT_GRACE };
-        let gave_up =
-            self.lease.is_steady(now) && now >= cutting_since.unwrap_or(self.signal.since + rules.timeout) + grace;
-        // The announced entry of an instance that skipped the wait must not outlive its process.
-        let removal_is_over = departure.removed_at.is_some() || now >= asked_at + rules.max_wait;
-        if (is_empty || gave_up) && removal_is_over && self.hooks_are_over(now) {
-            let (outcome, cause) = match (cutting_since, is_empty) {
-                (None, true) => (Outcome::Clean, "nothing is in flight"),
-                (Some(_), true) => (Outcome::Timeout, "drain.timeout cut the requests in flight"),
-                (_, false) => (Outcome::Timeout, "drain.timeout ran out with a worker silent"),
-            };
-            self.departure = Some(Departure { outcome: Some(outcome), ..departure.clone() });
-            turn.effects.push(Effect::Gauge(Gauge::DrainDuration, now.saturating_sub(asked_at)));
-            self.enter(Phase::Drained, cause, turn);
-        }
-    }
-
-    /// Whether a gate that has closed still has requests; one that has yet to report may have none.
-    fn holds_requests(&self, census: &Census) -> bool {
-        census.live().any(|report| report.epoch >= self.signal.epoch && report.in_flight > 0)
+    fn depart(&mut self, stage: DepartureStage, departure: Departure, cause: &str, step: &mut Step) {
+        self.state.round += 1;
+        self.departure = Some(Departure { since: step.now, ..departure });
+        self.change_state(self.state.app, stage, cause, step);
     }
 }

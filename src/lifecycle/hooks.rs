@@ -1,20 +1,21 @@
 //! The users' hooks: called on entering a phase, one at a time, at most once each.
 
 use log::Level;
-use serde::{Deserialize, Serialize};
 
 use super::Phase;
 use crate::config::Hooks;
-use crate::effect::{Pending, Ticket, Turn};
-use crate::http::{Call, CallResult, Failure, succeeded};
+use crate::effect::Ticket;
+use crate::http::{Call, CallResult, Failure, succeeded, without_query};
 use crate::metrics::Counter;
+use crate::shared::wire::{self, stored_as};
+use crate::status::HookCall;
+use crate::step::{Pending, Step};
 
 /// Reached only if the phase flaps faster than its hooks answer.
 const MAX_QUEUED_PHASES: usize = 32;
 const MAX_FAILURES_SHOWN: usize = 10;
 
-#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, PartialEq, Default)]
 pub(crate) struct HookQueue {
     /// The phases whose hooks have not all run, oldest first.
     entered: Vec<Phase>,
@@ -25,14 +26,7 @@ pub(crate) struct HookQueue {
     pub failed: Vec<HookCall>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct HookCall {
-    phase: Phase,
-    cluster: String,
-    /// Without its query, which may hold a secret.
-    path: String,
-    error: Option<String>,
-}
+stored_as!(HookQueue => wire::HookQueue { entered, called, running, failed });
 
 impl HookQueue {
     pub fn is_idle(&self) -> bool {
@@ -50,11 +44,11 @@ impl HookQueue {
         self.entered.push(phase);
     }
 
-    pub(super) fn advance(&mut self, hooks: &Hooks, turn: &mut Turn) {
+    pub(super) fn advance(&mut self, hooks: &Hooks, step: &mut Step) {
         if let Some((pending, _)) = self.running
-            && turn.now >= pending.lost_at
+            && step.now >= pending.lost_at
         {
-            self.on_result(pending.ticket, &Err(Failure::NoReply), turn);
+            self.on_result(pending.ticket, &Err(Failure::NoReply), step);
         }
         while self.running.is_none()
             && let Some(&phase) = self.entered.first()
@@ -67,17 +61,17 @@ impl HookQueue {
             self.called += 1;
             let authority = hook.authority.as_ref().map_or("localhost", |authority| &authority.0);
             let call = Call::new(&hook.method.0, hook.path.0.clone()).to(&hook.cluster.0, authority, hook.timeout.0);
-            let path = hook.path.0.split('?').next().unwrap_or_default().into();
+            let path = without_query(&hook.path.0).into();
             self.running =
-                Some((turn.call(call), HookCall { phase, cluster: hook.cluster.0.clone(), path, error: None }));
+                Some((step.call(call), HookCall { phase, cluster: hook.cluster.0.clone(), path, error: None }));
         }
     }
 
-    pub(super) fn on_result(&mut self, ticket: Ticket, result: &CallResult, turn: &mut Turn) {
+    pub(super) fn on_result(&mut self, ticket: Ticket, result: &CallResult, step: &mut Step) {
         let Some((_, hook)) = self.running.take_if(|(pending, _)| pending.ticket == ticket) else { return };
         if let Err(error) = succeeded(&hook.cluster, result) {
-            turn.count(Counter::HookFailures);
-            turn.log(Level::Warn, format!("hook {} of {}: {error}", hook.path, hook.phase.name()));
+            step.count(Counter::HookFailures);
+            step.log(Level::Warn, format!("hook {} of {}: {error}", hook.path, hook.phase.name()));
             if self.failed.len() >= MAX_FAILURES_SHOWN {
                 self.failed.remove(0);
             }

@@ -1,45 +1,57 @@
-//! The readiness probe.
+//! When the readiness probe is sent, and what a run of its answers amounts to.
 
-use serde::{Deserialize, Serialize};
-
-use super::Phase;
-use crate::Millis;
+use super::probe_call::{self, ProbeAnswer};
 use crate::config::Readiness;
-use crate::effect::{Pending, Ticket, Trouble, Turn};
-use crate::http::{Call, CallResult, succeeded};
+use crate::effect::Ticket;
+use crate::http::CallResult;
 use crate::metrics::Counter;
+use crate::shared::wire::{self, stored_as};
+use crate::step::{LastError, Pending, Step};
+use crate::{Millis, SECOND};
 
-#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
-#[serde(default)]
+/// While a later path passes, the earlier ones are tried again this often, and not at every probe.
+const FIRST_PATH_INTERVAL: Millis = 10 * SECOND;
+
+#[derive(Clone, PartialEq, Default)]
 pub(crate) struct Probe {
     pending: Option<Pending>,
     /// The probe in flight left in an earlier phase, perhaps for an app that has stopped since.
     is_outdated: bool,
     last_sent: Option<Millis>,
+    path_index: usize,
+    first_path_due: Millis,
+    /// The page is too large to be a health report, so its status alone counts.
+    skips_body: bool,
     successes: u32,
     failures: u32,
+    /// The failures in a row that were not timeouts, in this phase.
+    failing_answers: u32,
+    /// Whether the next pass shows a restart.
     saw_outage: bool,
-    pub trouble: Trouble,
+    pub error: LastError,
 }
 
-pub(super) enum Verdict {
-    Ready,
+stored_as!(Probe => wire::Probe {
+    pending, is_outdated, last_sent, path_index, first_path_due, skips_body, successes, failures, failing_answers,
+    saw_outage, error,
+});
+
+pub(super) enum Finding {
+    Passed { often_enough: bool, after_outage: bool },
     Unready(String),
-    /// The first success after a failure, while departing.
-    Back,
 }
 
 impl Probe {
-    pub(super) fn advance(&mut self, readiness: Option<&Readiness>, turn: &mut Turn) {
+    pub(super) fn advance(&mut self, readiness: Option<&Readiness>, step: &mut Step) {
         // A probe that was lost with its VM is not the app's failure.
-        self.pending.take_if(|pending| turn.now >= pending.lost_at);
+        self.pending.take_if(|pending| step.now >= pending.lost_at);
         let Some(readiness) = readiness else { return };
-        if self.pending.is_none() && self.last_sent.is_none_or(|sent| turn.now >= sent + readiness.interval.0) {
-            let authority = readiness.authority.as_ref().map_or("localhost", |authority| &authority.0);
-            let call =
-                Call::new("GET", readiness.path.0.clone()).to(&readiness.cluster.0, authority, readiness.timeout.0);
-            self.pending = Some(turn.call(call));
-            self.last_sent = Some(turn.now);
+        if self.pending.is_none() && self.last_sent.is_none_or(|sent| step.now >= sent + readiness.interval.0) {
+            if step.now >= self.first_path_due {
+                self.path_index = 0;
+            }
+            self.pending = Some(step.call(probe_call::request(readiness, self.path(readiness), self.skips_body)));
+            self.last_sent = Some(step.now);
             self.is_outdated = false;
         }
     }
@@ -49,39 +61,65 @@ impl Probe {
         ticket: Ticket,
         result: &CallResult,
         readiness: &Readiness,
-        phase: Phase,
-        turn: &mut Turn,
-    ) -> Option<Verdict> {
-        self.pending.take_if(|pending| pending.ticket == ticket).filter(|_| !self.is_outdated)?;
-        match succeeded(&readiness.cluster.0, result) {
-            Ok(_) => {
-                self.trouble.clear();
-                self.failures = 0;
-                self.successes = self.successes.saturating_add(1);
-                if std::mem::take(&mut self.saw_outage) && phase.is_departing() {
-                    return Some(Verdict::Back);
-                }
-                (self.successes >= readiness.success_threshold.0).then_some(Verdict::Ready)
+        app_answered_at: &mut dyn FnMut() -> Millis,
+        step: &mut Step,
+    ) -> Option<Finding> {
+        let sent = self.pending.take_if(|pending| pending.ticket == ticket).filter(|_| !self.is_outdated)?;
+        let (answer, error) = probe_call::interpret(readiness, self.path(readiness), result);
+        match answer {
+            ProbeAnswer::Ready => return Some(self.pass(readiness)),
+            ProbeAnswer::TooLarge => {
+                (self.skips_body, self.last_sent) = (true, None);
+                return None;
             }
-            Err(error) => {
-                turn.count(Counter::ProbeFailures);
-                self.trouble.report("readiness probe", error.clone(), turn);
-                self.successes = 0;
-                self.failures = self.failures.saturating_add(1);
-                self.saw_outage = true;
-                (self.failures >= readiness.failure_threshold.0).then_some(Verdict::Unready(error))
+            ProbeAnswer::NotFound if self.path_index < readiness.fallback_paths.len() => {
+                (self.path_index, self.last_sent) = (self.path_index + 1, None);
+                self.first_path_due = step.now + FIRST_PATH_INTERVAL;
+                return None;
+            }
+            // Slow is not down.
+            ProbeAnswer::TimedOut if app_answered_at() > sent.sent_at => {
+                self.failures = self.failing_answers;
+                self.error.report("readiness probe", format!("{error}, while the app answers other requests"), step);
+                return None;
+            }
+            ProbeAnswer::TimedOut => {}
+            ProbeAnswer::Refused | ProbeAnswer::NotFound | ProbeAnswer::Failing => {
+                self.failing_answers = self.failing_answers.saturating_add(1);
+                self.saw_outage |=
+                    answer == ProbeAnswer::Refused || self.failing_answers >= readiness.failure_threshold.0;
+                // What answers next may be another version of the app.
+                (self.path_index, self.skips_body) = (0, false);
             }
         }
+        step.count(Counter::ProbeFailures);
+        self.error.report("readiness probe", error.clone(), step);
+        self.successes = 0;
+        self.failures = self.failures.saturating_add(1);
+        (self.failures >= readiness.failure_threshold.0).then_some(Finding::Unready(error))
+    }
+
+    pub(super) fn note_outage(&mut self) {
+        self.saw_outage = true;
     }
 
     pub(super) fn forget_outage(&mut self) {
-        self.saw_outage = false;
-        self.is_outdated = true;
+        (self.saw_outage, self.failing_answers, self.is_outdated) = (false, 0, true);
     }
 
     pub(super) fn start_afresh(&mut self) {
-        self.successes = 0;
-        self.failures = 0;
-        self.last_sent = None;
+        *self = Self { pending: self.pending, is_outdated: true, error: self.error.clone(), ..Self::default() };
+    }
+
+    fn pass(&mut self, readiness: &Readiness) -> Finding {
+        self.error.clear();
+        (self.failures, self.failing_answers) = (0, 0);
+        self.successes = self.successes.saturating_add(1);
+        let often_enough = self.successes >= readiness.success_threshold.0;
+        Finding::Passed { often_enough, after_outage: std::mem::take(&mut self.saw_outage) }
+    }
+
+    fn path<'a>(&self, readiness: &'a Readiness) -> &'a str {
+        readiness.paths().nth(self.path_index).unwrap_or(&readiness.path.0)
     }
 }

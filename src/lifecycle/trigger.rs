@@ -1,32 +1,34 @@
 //! Watches an Envoy runtime flag, which is the one thing that a hook in an Istio pod can set.
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::config::Trigger;
-use crate::effect::{Pending, Ticket, Trouble, Turn};
+use crate::effect::Ticket;
 use crate::http::{Call, CallResult, REPLY_LIMIT, field, succeeded};
+use crate::shared::wire::{self, stored_as};
+use crate::step::{LastError, Pending, Step};
 use crate::{Millis, SECOND};
 
 const INTERVAL: Millis = 500;
 
-#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, PartialEq, Default)]
 pub(crate) struct TriggerWatch {
     pending: Option<Pending>,
     due: Millis,
     pub is_set: bool,
-    pub trouble: Trouble,
+    pub error: LastError,
 }
 
+stored_as!(TriggerWatch => wire::TriggerWatch { pending, due, is_set, error });
+
 impl TriggerWatch {
-    pub(super) fn advance(&mut self, trigger: Option<&Trigger>, turn: &mut Turn) {
-        self.pending.take_if(|pending| turn.now >= pending.lost_at);
+    pub(super) fn advance(&mut self, trigger: Option<&Trigger>, step: &mut Step) {
+        self.pending.take_if(|pending| step.now >= pending.lost_at);
         match trigger {
-            Some(trigger) if self.pending.is_none() && turn.now >= self.due => {
+            Some(trigger) if self.pending.is_none() && step.now >= self.due => {
                 let call = Call::new("GET", "/runtime".into()).to(&trigger.cluster.0, "localhost", SECOND);
-                self.pending = Some(turn.call(Call { body_limit: Some(REPLY_LIMIT), ..call }));
-                self.due = turn.now + INTERVAL;
+                self.pending = Some(step.call(Call { body_limit: Some(REPLY_LIMIT), ..call }));
+                self.due = step.now + INTERVAL;
             }
             Some(_) => {}
             None => *self = Self::default(),
@@ -39,17 +41,17 @@ impl TriggerWatch {
         ticket: Ticket,
         result: &CallResult,
         trigger: &Trigger,
-        turn: &mut Turn,
+        step: &mut Step,
     ) -> Option<bool> {
         self.pending.take_if(|pending| pending.ticket == ticket)?;
         match read_flag(result, trigger) {
             Ok(is_set) => {
-                self.trouble.clear();
+                self.error.clear();
                 self.is_set = is_set;
                 Some(is_set)
             }
             Err(error) => {
-                self.trouble.report("drain trigger", error, turn);
+                self.error.report("drain trigger", error, step);
                 None
             }
         }

@@ -4,13 +4,13 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::instance::is_warming;
+use super::instance::text_fields;
 use super::{
-    Codec, Host, IdleRenewal, Instance, Listing, Outcome, Presence, Profile, Query, Server, Session, UNEXPECTED_REPLY,
+    Codec, Host, IdleRenewal, Instance, Listing, Meaning, Presence, Profile, Query, Server, Session, UNEXPECTED_REPLY,
     encode, parse_ip,
 };
-use crate::config::Problems;
 use crate::http::{Call, Reply, field};
+use crate::problems::Problems;
 use crate::{Millis, SECOND};
 
 pub(super) struct Consul;
@@ -67,19 +67,19 @@ impl Codec for Consul {
         }
     }
 
-    fn interpret(&self, query: Query, reply: &Reply, _: &Server, _: &mut Session, _: Millis) -> Outcome {
+    fn interpret(&self, query: Query, reply: &Reply, _: &Server, _: &mut Session, _: Millis) -> Meaning {
         match (as_consul_does(query), reply.status) {
-            (_, 401 | 403) => Outcome::Failed("check registry.token, which needs service:write on this service"),
-            (Query::Beat(_), _) if says_unknown(reply) => Outcome::Forgotten,
-            (Query::Remove(_) | Query::Verify(_), _) if says_unknown(reply) => Outcome::Done,
-            (Query::Verify(_), 200) => Outcome::StillListed,
-            (Query::List(_), 200) => match reply.json::<Vec<Entry>>() {
-                Some(entries) => Outcome::Hosts(entries.iter().filter_map(host).collect()),
-                None => Outcome::Failed(UNEXPECTED_REPLY),
+            (_, 401 | 403) => Meaning::Failed("check registry.token, which needs service:write on this service"),
+            (Query::Beat(_), _) if says_unknown(reply) => Meaning::Forgotten,
+            (Query::Remove(_) | Query::Verify(_), _) if says_unknown(reply) => Meaning::Done,
+            (Query::Verify(_), 200) => Meaning::StillListed,
+            (Query::List(_), 200) => match reply.json::<Vec<ServiceHealth>>() {
+                Some(entries) => Meaning::Hosts(entries.iter().filter_map(host).collect()),
+                None => Meaning::Failed(UNEXPECTED_REPLY),
             },
-            (_, 200) if reply.body.is_empty() => Outcome::Done,
-            (_, 200) => Outcome::Failed(UNEXPECTED_REPLY),
-            _ => Outcome::Failed(""),
+            (_, 200) if reply.body.is_empty() => Meaning::Done,
+            (_, 200) => Meaning::Failed(UNEXPECTED_REPLY),
+            _ => Meaning::Failed(""),
         }
     }
 }
@@ -127,12 +127,12 @@ fn registration(instance: &Instance, listing: Listing) -> String {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Entry {
+struct ServiceHealth {
     node: Value,
     service: Value,
 }
 
-fn host(Entry { node, service }: &Entry) -> Option<Host> {
+fn host(ServiceHealth { node, service }: &ServiceHealth) -> Option<Host> {
     let own =
         field(service, &["Address"])
             .as_str()
@@ -141,10 +141,7 @@ fn host(Entry { node, service }: &Entry) -> Option<Host> {
     let tagged =
         ["lan_ipv4", "lan_ipv6", "lan"].map(|tag| field(service, &["TaggedAddresses", tag, "Address"]).as_str());
     let ip = std::iter::once(own).chain(tagged.into_iter().flatten()).find(|address| parse_ip(address).is_some());
-    Some(Host {
-        address: ip.unwrap_or(own).into(),
-        port: field(service, &["Port"]).as_u64()?.try_into().ok()?,
-        weight: field(service, &["Weights", "Passing"]).as_f64().unwrap_or(1.0),
-        warming: is_warming(field(service, &["Meta"])),
-    })
+    let port = field(service, &["Port"]).as_u64()?.try_into().ok()?;
+    let weight = field(service, &["Weights", "Passing"]).as_f64().unwrap_or(1.0);
+    Some(Host::new(ip.unwrap_or(own).into(), port, weight, text_fields(field(service, &["Meta"]))))
 }

@@ -7,13 +7,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::instance::is_warming;
+use super::instance::text_fields;
 use super::{
-    Codec, Host, IdleRenewal, Instance, Listing, Outcome, Presence, Profile, Query, Server, Session, UNEXPECTED_REPLY,
+    Codec, Host, IdleRenewal, Instance, Listing, Meaning, Presence, Profile, Query, Server, Session, UNEXPECTED_REPLY,
     encode, parse_ip,
 };
-use crate::config::Problems;
 use crate::http::{Call, Reply, field};
+use crate::problems::Problems;
 use crate::{Millis, SECOND};
 
 pub(super) struct Eureka;
@@ -71,19 +71,19 @@ impl Codec for Eureka {
         }
     }
 
-    fn interpret(&self, query: Query, reply: &Reply, _: &Server, _: &mut Session, _: Millis) -> Outcome {
+    fn interpret(&self, query: Query, reply: &Reply, _: &Server, _: &mut Session, _: Millis) -> Meaning {
         match (query, reply.status) {
-            (_, 401 | 403) => Outcome::Failed(
+            (_, 401 | 403) => Meaning::Failed(
                 "check registry.username and registry.password, and that /eureka/** is exempt from CSRF",
             ),
-            (Query::Write(..) | Query::Adjust(..), 204) => Outcome::Done,
-            (Query::Write(..) | Query::Adjust(..), 200 | 404) => Outcome::Failed(UNEXPECTED_REPLY),
-            (Query::Beat(_) | Query::Remove(_), 200) | (Query::Remove(_) | Query::Verify(_), 404) => Outcome::Done,
-            (Query::Beat(_), 404) => Outcome::Forgotten,
-            (Query::Verify(_), 200) => Outcome::StillListed,
-            (Query::List(_), 404) => Outcome::Hosts(Vec::new()),
-            (Query::List(_), 200) => read_list(reply).map_or(Outcome::Failed(UNEXPECTED_REPLY), Outcome::Hosts),
-            _ => Outcome::Failed(""),
+            (Query::Write(..) | Query::Adjust(..), 204) => Meaning::Done,
+            (Query::Write(..) | Query::Adjust(..), 200 | 404) => Meaning::Failed(UNEXPECTED_REPLY),
+            (Query::Beat(_) | Query::Remove(_), 200) | (Query::Remove(_) | Query::Verify(_), 404) => Meaning::Done,
+            (Query::Beat(_), 404) => Meaning::Forgotten,
+            (Query::Verify(_), 200) => Meaning::StillListed,
+            (Query::List(_), 404) => Meaning::Hosts(Vec::new()),
+            (Query::List(_), 200) => read_list(reply).map_or(Meaning::Failed(UNEXPECTED_REPLY), Meaning::Hosts),
+            _ => Meaning::Failed(""),
         }
     }
 }
@@ -132,7 +132,7 @@ fn registration(instance: &Instance, listing: Listing) -> String {
 }
 
 #[derive(Deserialize)]
-struct Document {
+struct ApplicationReply {
     application: Application,
 }
 
@@ -143,7 +143,7 @@ struct Application {
 
 fn read_list(reply: &Reply) -> Option<Vec<Host>> {
     // Old servers and clones send a lone instance without the array around it.
-    let entries = match reply.json::<Document>()?.application.instance {
+    let entries = match reply.json::<ApplicationReply>()?.application.instance {
         Value::Array(entries) => entries,
         entry => vec![entry],
     };
@@ -156,13 +156,10 @@ fn host(entry: &Value) -> Option<Host> {
     let port = number(field(entry, &[if is_secure { "securePort" } else { "port" }, "$"]))?;
     let addresses = [field(entry, &["hostName"]).as_str(), field(entry, &["ipAddr"]).as_str()].into_iter().flatten();
     let address = addresses.clone().find(|address| parse_ip(address).is_some()).or(addresses.clone().next())?;
-    Some(Host {
-        address: address.into(),
-        port: (port as u32).try_into().ok()?,
-        // As in Spring's weighted balancer, a weight that makes no sense counts as 1.
-        weight: number(field(entry, &["metadata", "weight"])).filter(|weight| *weight > 0.0).unwrap_or(1.0),
-        warming: is_warming(field(entry, &["metadata"])),
-    })
+    // As in Spring's weighted balancer, a weight that makes no sense counts as 1.
+    let weight = number(field(entry, &["metadata", "weight"])).filter(|weight| *weight > 0.0).unwrap_or(1.0);
+    let metadata = text_fields(field(entry, &["metadata"]));
+    Some(Host { secure: is_secure, ..Host::new(address.into(), (port as u32).try_into().ok()?, weight, metadata) })
 }
 
 fn number(value: &Value) -> Option<f64> {

@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Kind;
 use crate::Millis;
-use crate::config::WarmupBy;
-use crate::http::field;
 
 /// Marks a cold instance, so that siblings do not hand it their own excess. Consul allows no dot in a key.
 pub(super) const WARMING_KEY: &str = "lameduck_warming";
@@ -26,6 +24,17 @@ pub struct Server {
     pub token: Option<String>,
     pub namespace: String,
     pub group: String,
+}
+
+impl Server {
+    pub(crate) fn has_credentials(&self) -> bool {
+        self.password.is_some() || self.token.is_some()
+    }
+
+    /// Whether credentials for the one may be sent to the other.
+    pub(crate) fn shares_a_node_with(&self, other: &Self) -> bool {
+        self.kind == other.kind && self.clusters.iter().any(|cluster| other.clusters.contains(cluster))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -77,8 +86,16 @@ impl Instance {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
+pub enum WarmupBy {
+    #[default]
+    Weight,
+    Relay,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Presence {
     Starting,
     Up,
@@ -87,7 +104,7 @@ pub(crate) enum Presence {
 }
 
 /// How an instance should stand in the registry.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Listing {
     pub presence: Presence,
     /// Percent of the full share.
@@ -100,15 +117,29 @@ impl Listing {
 
 /// A callable instance, as a registry lists it.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Host {
+#[non_exhaustive]
+pub struct Host {
     /// An IP address if the entry has one, else a host name.
     pub address: String,
     pub port: u16,
     pub weight: f64,
     pub warming: bool,
+    /// Whether it is to be called over TLS.
+    pub secure: bool,
+    pub metadata: BTreeMap<String, String>,
+    pub nacos_cluster: Option<String>,
 }
 
-/// Whether a listed instance's metadata marks it as cold.
-pub(super) fn is_warming(metadata: &serde_json::Value) -> bool {
-    field(metadata, &[WARMING_KEY]) == "true"
+impl Host {
+    pub(super) fn new(address: String, port: u16, weight: f64, metadata: BTreeMap<String, String>) -> Self {
+        let is_set = |key: &str| metadata.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let (warming, secure) = (is_set(WARMING_KEY), is_set("secure"));
+        Self { address, port, weight, warming, secure, metadata, nacos_cluster: None }
+    }
+}
+
+/// A listed instance's metadata.
+pub(super) fn text_fields(object: &serde_json::Value) -> BTreeMap<String, String> {
+    let fields = object.as_object().into_iter().flatten();
+    fields.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect()
 }

@@ -1,34 +1,31 @@
 //! The way to a registry: failover, login, and errors that are fit to show.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Outcome, Query, Server, Session};
+use super::{Meaning, Query, Server, Session};
 use crate::Millis;
-use crate::effect::{Pending, Trouble, Turn};
-use crate::http::{CallResult, LIST_LIMIT, REPLY_LIMIT, Reply};
+use crate::http::{Call, CallResult, LIST_LIMIT, REPLY_LIMIT, Reply};
 use crate::metrics::Counter;
+use crate::step::{LastError, Pending, Step};
 
 /// Enough for a change of API and a new login.
 const RETRIES_WITHOUT_BACKOFF: u32 = 3;
 
-#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, PartialEq, Default)]
 pub(crate) struct Link {
-    session: Session,
-    cluster: usize,
+    pub session: Session,
+    pub cluster: usize,
     /// Rises when the session or the cluster changes, so that calls in flight do not each change it again.
-    generation: u32,
-    retries: u32,
-    pub trouble: Trouble,
+    pub generation: u32,
+    pub retries: u32,
+    pub error: LastError,
 }
 
 /// A call in flight on a link.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Sent {
     pub pending: Pending,
     /// A login went out in place of the query.
     pub login: bool,
-    generation: u32,
+    pub generation: u32,
 }
 
 impl Link {
@@ -40,8 +37,15 @@ impl Link {
         server.kind.codec().needs_audits(&self.session)
     }
 
-    pub fn send(&self, query: Query, server: &Server, turn: &mut Turn) -> Sent {
-        let login = self.needs_login(server, turn.now);
+    pub fn send(&self, query: Query, server: &Server, step: &mut Step) -> Sent {
+        let (call, sent) = self.prepare(query, server, step.now);
+        step.count(Counter::RegistryCalls);
+        Sent { pending: step.call(call), ..sent }
+    }
+
+    /// The call for a query, which has no ticket yet.
+    pub(super) fn prepare(&self, query: Query, server: &Server, now: Millis) -> (Call, Sent) {
+        let login = self.needs_login(server, now);
         let query = if login { Query::Login } else { query };
         let cluster = self.cluster_of(server);
         let authority = server.authority.clone().unwrap_or_else(|| authority_of(cluster));
@@ -50,40 +54,44 @@ impl Link {
         call.path.insert_str(0, &server.base_path);
         call.body_limit =
             Some(if matches!(query, Query::List(_) | Query::Verify(_)) { LIST_LIMIT } else { REPLY_LIMIT });
-        turn.count(Counter::RegistryCalls);
-        Sent { pending: turn.call(call), login, generation: self.generation }
+        (call, Sent { pending: Pending::default(), login, generation: self.generation })
     }
 
-    /// After [`Outcome::Retry`], send the same query again at once; after [`Outcome::Failed`], later.
+    pub fn keep_login_of(&mut self, previous: &Self) {
+        self.session.token.clone_from(&previous.session.token);
+        self.session.login_due = previous.session.login_due;
+    }
+
+    /// After [`Meaning::Retry`], send the same query again at once; after [`Meaning::Failed`], later.
     pub fn receive(
         &mut self,
         sent: Sent,
         query: Query,
         result: &CallResult,
         server: &Server,
-        turn: &mut Turn,
-    ) -> Outcome {
+        step: &mut Step,
+    ) -> Meaning {
         let query = if sent.login { Query::Login } else { query };
         let mut session = self.session.clone();
-        let outcome = match result {
-            Ok(reply) => server.kind.codec().interpret(query, reply, server, &mut session, turn.now),
-            Err(_) => Outcome::Failed(""),
+        let meaning = match result {
+            Ok(reply) => server.kind.codec().interpret(query, reply, server, &mut session, step.now),
+            Err(_) => Meaning::Failed(""),
         };
         let is_current = sent.generation == self.generation;
-        let outcome = match outcome {
-            Outcome::Done if sent.login => Outcome::Retry(""),
-            Outcome::Retry(_) | Outcome::Failed(_) if !is_current => Outcome::Retry(""),
-            Outcome::Retry(advice) if self.retries < RETRIES_WITHOUT_BACKOFF => {
+        let meaning = match meaning {
+            Meaning::Done if sent.login => Meaning::Retry(""),
+            Meaning::Retry(_) | Meaning::Failed(_) if !is_current => Meaning::Retry(""),
+            Meaning::Retry(advice) if self.retries < RETRIES_WITHOUT_BACKOFF => {
                 self.retries += 1;
-                Outcome::Retry(advice)
+                Meaning::Retry(advice)
             }
-            Outcome::Retry(advice) | Outcome::Failed(advice) => {
-                self.fail(query, result, advice, server, turn);
-                Outcome::Failed(advice)
+            Meaning::Retry(advice) | Meaning::Failed(advice) => {
+                self.fail(query, result, advice, server, step);
+                Meaning::Failed(advice)
             }
             answered => {
                 self.retries = 0;
-                self.trouble.clear();
+                self.error.clear();
                 answered
             }
         };
@@ -91,7 +99,7 @@ impl Link {
             self.session = session;
             self.generation = self.generation.wrapping_add(1);
         }
-        outcome
+        meaning
     }
 
     /// Starts afresh for another server or other credentials.
@@ -103,7 +111,7 @@ impl Link {
         server.clusters.get(self.cluster).map_or("", String::as_str)
     }
 
-    fn fail(&mut self, query: Query, result: &CallResult, advice: &str, server: &Server, turn: &mut Turn) {
+    fn fail(&mut self, query: Query, result: &CallResult, advice: &str, server: &Server, step: &mut Step) {
         let task = match query {
             Query::Login => "login",
             Query::Write(..) | Query::Adjust(..) => "register",
@@ -122,8 +130,8 @@ impl Link {
         if !advice.is_empty() {
             error += &format!(" ({advice})");
         }
-        turn.count(Counter::RegistryErrors);
-        self.trouble.report(server.kind.profile().name, error, turn);
+        step.count(Counter::RegistryErrors);
+        self.error.report(server.kind.profile().name, error, step);
         if server.clusters.len() > 1 {
             self.cluster = (self.cluster + 1) % server.clusters.len();
             self.generation = self.generation.wrapping_add(1);

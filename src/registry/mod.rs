@@ -1,6 +1,7 @@
 //! Service registries. Each is a [`Codec`] in a file of its own, which builds requests and reads replies.
 
 mod consul;
+mod direct;
 mod eureka;
 mod instance;
 mod link;
@@ -11,13 +12,14 @@ use std::net::IpAddr;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use instance::{Host, Listing, Presence};
-pub use instance::{Instance, Server};
+pub use direct::list_instances;
+pub use instance::{Host, Instance, Server, WarmupBy};
+pub(crate) use instance::{Listing, Presence};
 pub(crate) use link::{Link, Sent, backoff};
 
 use crate::Millis;
-use crate::config::Problems;
 use crate::http::{Call, Reply};
+use crate::problems::Problems;
 
 #[derive(Debug, Clone, Copy, PartialEq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -85,8 +87,9 @@ pub(crate) enum Query<'a> {
     List(&'a str),
 }
 
+/// What a reply says.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Outcome {
+pub(crate) enum Meaning {
     Done,
     /// The registry does not hold the entry as it was written.
     Forgotten,
@@ -102,15 +105,14 @@ pub(crate) enum Outcome {
 const UNEXPECTED_REPLY: &str = "not a reply of this registry; check registry.cluster and registry.base_path";
 
 /// What has been learnt about the server.
-#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, PartialEq, Default)]
 pub(crate) struct Session {
     /// Whether the server has dropped the API that is tried first.
-    newer_api: bool,
-    newer_login: bool,
-    token: Option<String>,
-    login_due: Millis,
-    no_audits: bool,
+    pub newer_api: bool,
+    pub newer_login: bool,
+    pub token: Option<String>,
+    pub login_due: Millis,
+    pub no_audits: bool,
 }
 
 pub(crate) trait Codec {
@@ -119,7 +121,7 @@ pub(crate) trait Codec {
     /// The call, with a path below the base path. The link adds the cluster, the authority and the limits.
     fn request(&self, query: Query, server: &Server, session: &Session) -> Call;
 
-    fn interpret(&self, query: Query, reply: &Reply, server: &Server, session: &mut Session, now: Millis) -> Outcome;
+    fn interpret(&self, query: Query, reply: &Reply, server: &Server, session: &mut Session, now: Millis) -> Meaning;
 
     fn needs_login(&self, _: &Server, _: &Session, _now: Millis) -> bool {
         false

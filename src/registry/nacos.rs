@@ -1,14 +1,14 @@
 //! Nacos, through its v1 API, or its v3 client API where v1 is gone.
 //!
-//! v1 comes first because a cluster forwards only v1 writes to the node that owns the instance. Entries are
+//! v1 comes first because a cluster forwards only v1 writes to the node that owns the instance. InstanceList are
 //! changed by POST alone: a PUT lands in the operator's override store and outlives a quick restart.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::instance::is_warming;
+use super::instance::text_fields;
 use super::{
-    Codec, Host, IdleRenewal, Instance, Listing, Outcome, Presence, Profile, Query, Server, Session, UNEXPECTED_REPLY,
+    Codec, Host, IdleRenewal, Instance, Listing, Meaning, Presence, Profile, Query, Server, Session, UNEXPECTED_REPLY,
     encode, parse_ip,
 };
 use crate::http::{Call, Reply, field, is_header_safe};
@@ -84,21 +84,21 @@ impl Codec for Nacos {
         }
     }
 
-    fn interpret(&self, query: Query, reply: &Reply, server: &Server, session: &mut Session, now: Millis) -> Outcome {
+    fn interpret(&self, query: Query, reply: &Reply, server: &Server, session: &mut Session, now: Millis) -> Meaning {
         match (query, reply.status) {
             (Query::Login, _) => read_login(reply, session, now),
             (Query::Audit(instance), _) => read_audit(instance, reply, session),
             (_, 404 | 410 | 501) => {
                 session.newer_api = !session.newer_api;
-                Outcome::Retry("neither the v1 nor the v3 API is there; check registry.base_path")
+                Meaning::Retry("neither the v1 nor the v3 API is there; check registry.base_path")
             }
             (_, 401 | 403) if server.username.is_some() => {
                 session.login_due = 0;
-                Outcome::Retry("check registry.username, registry.password and the user's permissions")
+                Meaning::Retry("check registry.username, registry.password and the user's permissions")
             }
-            (_, 401 | 403) => Outcome::Failed("set registry.username and registry.password"),
-            (_, 200) => read_success(query, reply).unwrap_or(Outcome::Failed(UNEXPECTED_REPLY)),
-            _ => Outcome::Failed(""),
+            (_, 401 | 403) => Meaning::Failed("set registry.username and registry.password"),
+            (_, 200) => read_success(query, reply).unwrap_or(Meaning::Failed(UNEXPECTED_REPLY)),
+            _ => Meaning::Failed(""),
         }
     }
 }
@@ -151,7 +151,7 @@ fn login_request(server: &Server, session: &Session) -> Call {
         .with_body("application/x-www-form-urlencoded", format!("username={username}&password={password}"))
 }
 
-fn read_login(reply: &Reply, session: &mut Session, now: Millis) -> Outcome {
+fn read_login(reply: &Reply, session: &mut Session, now: Millis) -> Meaning {
     // Whatever comes of it, the next query goes out: a server with auth off may refuse logins and need none.
     session.login_due = now + 60 * SECOND;
     match (reply.status, reply.json::<Value>()) {
@@ -161,7 +161,7 @@ fn read_login(reply: &Reply, session: &mut Session, now: Millis) -> Outcome {
             if session.newer_login {
                 session.login_due = 0;
             }
-            Outcome::Retry("no login route is there; check registry.base_path")
+            Meaning::Retry("no login route is there; check registry.base_path")
         }
         (200, Some(login)) => {
             session.token =
@@ -170,35 +170,35 @@ fn read_login(reply: &Reply, session: &mut Session, now: Millis) -> Outcome {
             session.login_due = now + lifetime * 4 / 5;
             // It may have been the old token that was refused.
             session.no_audits = false;
-            Outcome::Done
+            Meaning::Done
         }
-        (200, None) => Outcome::Failed(UNEXPECTED_REPLY),
-        (502.., _) => Outcome::Failed(""),
-        _ => Outcome::Failed("check registry.username and registry.password"),
+        (200, None) => Meaning::Failed(UNEXPECTED_REPLY),
+        (502.., _) => Meaning::Failed(""),
+        _ => Meaning::Failed("check registry.username and registry.password"),
     }
 }
 
 /// Only r-nacos needs the audit, so a server that refuses it is not in error.
-fn read_audit(instance: &Instance, reply: &Reply, session: &mut Session) -> Outcome {
-    let entry = reply.json::<Entry>().filter(|_| reply.status == 200);
+fn read_audit(instance: &Instance, reply: &Reply, session: &mut Session) -> Meaning {
+    let entry = reply.json::<NacosInstance>().filter(|_| reply.status == 200);
     // Alibaba's server leaves `enabled` out here, so an operator's "offline" would look like a made-up entry.
     let is_alibabas = entry.as_ref().is_some_and(|entry| entry.enabled.is_none());
     session.no_audits = is_alibabas || matches!(reply.status, 403 | 410 | 501);
     match entry {
-        Some(entry) if entry.is_made_up(instance) => Outcome::Forgotten,
-        _ => Outcome::Done,
+        Some(entry) if entry.is_made_up(instance) => Meaning::Forgotten,
+        _ => Meaning::Done,
     }
 }
 
 #[derive(Deserialize)]
-struct Entries {
+struct InstanceList {
     #[serde(alias = "data")]
-    hosts: Vec<Entry>,
+    hosts: Vec<NacosInstance>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry {
+struct NacosInstance {
     ip: String,
     port: u32,
     weight: Option<f64>,
@@ -209,7 +209,7 @@ struct Entry {
     metadata: Value,
 }
 
-impl Entry {
+impl NacosInstance {
     fn is(&self, instance: &Instance) -> bool {
         parse_ip(&self.ip) == Some(instance.ip)
             && self.port == u32::from(instance.port)
@@ -226,29 +226,27 @@ impl Entry {
         let weight = self.weight.unwrap_or(1.0);
         let port = self.port.try_into().ok()?;
         (self.healthy != Some(false) && self.enabled != Some(false) && weight > 0.0).then(|| Host {
-            warming: is_warming(&self.metadata),
-            address: self.ip,
-            port,
-            weight,
+            nacos_cluster: self.cluster_name,
+            ..Host::new(self.ip, port, weight, text_fields(&self.metadata))
         })
     }
 }
 
 /// A 200 proves nothing by itself: a proxy's default page has one too.
-fn read_success(query: Query, reply: &Reply) -> Option<Outcome> {
+fn read_success(query: Query, reply: &Reply) -> Option<Meaning> {
     Some(match query {
-        Query::List(_) => {
-            Outcome::Hosts(reply.json::<Entries>()?.hosts.into_iter().filter_map(Entry::into_callable).collect())
+        Query::List(_) => Meaning::Hosts(
+            reply.json::<InstanceList>()?.hosts.into_iter().filter_map(NacosInstance::into_callable).collect(),
+        ),
+        Query::Verify(instance) if reply.json::<InstanceList>()?.hosts.iter().any(|entry| entry.is(instance)) => {
+            Meaning::StillListed
         }
-        Query::Verify(instance) if reply.json::<Entries>()?.hosts.iter().any(|entry| entry.is(instance)) => {
-            Outcome::StillListed
-        }
-        Query::Verify(_) => Outcome::Done,
-        _ if reply.body.trim_ascii() == b"ok" => Outcome::Done,
+        Query::Verify(_) => Meaning::Done,
+        _ if reply.body.trim_ascii() == b"ok" => Meaning::Done,
         _ => match (field(&reply.json()?, &["code"]).as_u64()?, query) {
-            (V1_BEAT_ACCEPTED | V3_SUCCESS, _) => Outcome::Done,
-            (V1_UNKNOWN_INSTANCE | V3_UNKNOWN_INSTANCE, Query::Beat(_)) => Outcome::Forgotten,
-            _ => Outcome::Failed(""),
+            (V1_BEAT_ACCEPTED | V3_SUCCESS, _) => Meaning::Done,
+            (V1_UNKNOWN_INSTANCE | V3_UNKNOWN_INSTANCE, Query::Beat(_)) => Meaning::Forgotten,
+            _ => Meaning::Failed(""),
         },
     })
 }

@@ -1,12 +1,11 @@
-//! Picks the one context that makes callouts, and whose configuration counts.
+//! Picks the one node that makes callouts, and whose configuration counts.
 
-use serde::{Deserialize, Serialize};
-
+use super::wire::{self, stored_as};
 use crate::{Millis, SECOND};
 
 const TERM: Millis = 3 * SECOND;
 const RENEW_AFTER: Millis = SECOND;
-/// A lease that was not renewed for this long has had a gap. A shorter one makes no seat look silent.
+/// A lease that was not renewed for this long has had a gap. A shorter one makes no gate look silent.
 const BROKEN_AFTER: Millis = 2 * SECOND;
 /// After a gap the whole process may have been paused, and its other threads get this long to wake.
 const WAKING_GRACE: Millis = SECOND;
@@ -15,8 +14,7 @@ const COURTESY: Millis = SECOND;
 /// A released lease that nobody took for this long means that the filter was taken out.
 const ABANDONED_AFTER: Millis = 5 * SECOND;
 
-#[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
 pub(crate) struct Candidate {
     pub id: u64,
     pub config: u64,
@@ -31,8 +29,7 @@ impl Candidate {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, PartialEq, Default)]
 pub(crate) struct Lease {
     holder: Option<Candidate>,
     until: Millis,
@@ -40,6 +37,9 @@ pub(crate) struct Lease {
     /// Since when some leader has been running without a gap.
     unbroken_since: Millis,
 }
+
+stored_as!(Candidate => wire::Candidate { id, config, duties, born });
+stored_as!(Lease => wire::Lease { holder, until, released, unbroken_since });
 
 impl Lease {
     pub fn is_open_to(&self, candidate: &Candidate, now: Millis) -> bool {
@@ -54,7 +54,17 @@ impl Lease {
         now < awake_since + COURTESY && self.holder.is_some_and(|holder| holder.outranks(candidate))
     }
 
-    /// Whether the process has been running for a while, so that a silent context is a dead one.
+    /// Whether a node with another configuration leads.
+    pub fn supersedes(&self, candidate: &Candidate) -> bool {
+        self.holder.is_some_and(|holder| holder.config != candidate.config)
+    }
+
+    /// How long a silent gate is taken to hold requests still. Just after a pause, silence proves nothing.
+    pub fn patience(&self, drain_timeout: Millis, now: Millis) -> Millis {
+        if self.is_steady(now) { drain_timeout } else { now }
+    }
+
+    /// Whether the process has been running for a while, so that a silent node is a dead one.
     pub fn is_steady(&self, now: Millis) -> bool {
         !self.is_broken(now) && now >= self.unbroken_since + WAKING_GRACE
     }

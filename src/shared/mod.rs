@@ -1,14 +1,17 @@
-//! What the VMs of one Envoy process share: versioned records, a lease, and each worker's report.
+//! What the VMs of one Envoy process share: versioned records, a lease, the instance's state and each gate's report.
 
 mod lease;
 mod record;
-mod roster;
+mod reports;
+mod state;
 mod tally;
+pub(crate) mod wire;
 
 pub(crate) use lease::{Candidate, Lease};
 pub(crate) use record::Record;
-pub(crate) use roster::{Census, Report, Roster, Seat};
-pub(crate) use tally::Tally;
+pub(crate) use reports::{Report, ReportReader, ReportSlot, Reports};
+pub(crate) use state::{COLDEST, GateView, InstanceState, Siblings};
+pub(crate) use tally::{RecentAbandons, Tally};
 
 /// Envoy's shared data: a map with compare-and-swap, whose keys cannot be deleted.
 pub trait Store {
@@ -22,4 +25,8 @@ pub trait Store {
 /// Every plugin in an Istio sidecar sees the same keys, hence the prefix.
 pub(crate) fn key(id: &str, name: &str) -> String {
     format!("lameduck/{id}/{name}")
+}
+
+pub(crate) fn lifecycle_key(id: &str) -> String {
+    key(id, "lifecycle")
 }

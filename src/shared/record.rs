@@ -1,30 +1,24 @@
-//! One typed value in shared data.
-//!
-//! During a live upgrade an old and a new module read each other's records. So a record is one byte of
-//! format version and then JSON, in which unknown fields are ignored and new fields must have defaults.
-
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+//! One typed value in shared data: a byte of format version, and then the JSON of its [wire](super::wire) type.
 
 use super::Store;
-use crate::effect::Turn;
-use crate::tree::Tree;
+use super::wire::Stored;
+use crate::step::Step;
 
 /// A module reads a later format as far as it can, and never overwrites it.
 const FORMAT: u8 = b'1';
 const SWAP_ATTEMPTS: usize = 32;
 
-/// A record and this context's latest copy of it.
+/// A record and this node's latest copy of it.
 pub(crate) struct Record<T> {
     key: String,
     revision: Option<u32>,
     is_later_format: bool,
-    /// What this context last wrote. A write does not tell its revision, and these bytes need no parsing.
+    /// What this node last wrote. A write does not tell its revision, and these bytes need no parsing.
     written: Vec<u8>,
     pub value: T,
 }
 
-impl<T: Serialize + DeserializeOwned + Default + Clone + PartialEq> Record<T> {
+impl<T: Stored + Default + Clone + PartialEq> Record<T> {
     pub fn new(key: String) -> Self {
         Self { key, revision: None, is_later_format: false, written: Vec::new(), value: T::default() }
     }
@@ -37,9 +31,10 @@ impl<T: Serialize + DeserializeOwned + Default + Clone + PartialEq> Record<T> {
             let Some((format, json)) = bytes.split_first() else { return true };
             self.is_later_format = format.is_ascii_digit() && *format > FORMAT;
             if bytes != std::mem::take(&mut self.written)
-                && let Ok(value) = parse(json)
+                && let Ok(wire) = serde_json::from_slice(json)
             {
-                self.value = value;
+                let previous = std::mem::replace(&mut self.value, T::from_wire(wire));
+                self.value.keep_secrets_of(&previous);
             }
         }
         true
@@ -49,7 +44,7 @@ impl<T: Serialize + DeserializeOwned + Default + Clone + PartialEq> Record<T> {
     pub fn swap(&mut self, store: &dyn Store, value: T) -> bool {
         let mut bytes = vec![FORMAT];
         let written = !self.is_later_format
-            && serde_json::to_writer(&mut bytes, &value).is_ok()
+            && serde_json::to_writer(&mut bytes, &value.to_wire()).is_ok()
             && store.swap(&self.key, &bytes, self.revision);
         if written {
             self.value = value;
@@ -59,29 +54,20 @@ impl<T: Serialize + DeserializeOwned + Default + Clone + PartialEq> Record<T> {
     }
 
     /// Applies `change` atomically, and says whether it took. Its effects count only if it did.
-    pub fn update(&mut self, store: &dyn Store, turn: &mut Turn, change: &mut dyn FnMut(&mut T, &mut Turn)) -> bool {
-        let earlier_effects = turn.effects.len();
+    pub fn update(&mut self, store: &dyn Store, step: &mut Step, change: &mut dyn FnMut(&mut T, &mut Step)) -> bool {
+        let earlier_effects = step.effects.len();
         for _ in 0..SWAP_ATTEMPTS {
             self.refresh(store);
             let mut value = self.value.clone();
-            change(&mut value, turn);
+            change(&mut value, step);
             if value == self.value || self.swap(store, value) {
                 return true;
             }
-            turn.effects.truncate(earlier_effects);
+            step.effects.truncate(earlier_effects);
             if self.is_later_format {
                 break;
             }
         }
         false
-    }
-}
-
-/// The module needs the smaller code, and the simulation the faster. The core's tests run on both.
-fn parse<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
-    if cfg!(target_arch = "wasm32") {
-        T::deserialize(Tree(&serde_json::from_slice(json)?))
-    } else {
-        serde_json::from_slice(json)
     }
 }

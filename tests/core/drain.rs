@@ -18,7 +18,7 @@ fn drained_waits_for_the_last_request_on_any_worker() {
     assert_within(sidecar.now - sidecar.stream(requests[1]).since, 0..=20);
     assert_eq!((code, &status["in_flight"], &status["budget_s"]), (200, &json!(0), &json!(10)));
     let expected = json!({ "outcome": "clean", "deregistered": true, "served_late": 0, "refused": 0, "relayed": 0,
-                           "cut": 0, "late_callers": [] });
+                           "cut": 0, "abandoned": 0, "late_callers": [], "proxy_may_stop": true, "wait_left_s": null });
     assert_eq!(status["drain"], expected);
 }
 

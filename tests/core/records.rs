@@ -48,12 +48,21 @@ fn assert_keeps(new: &Value, old: &Value, path: &str) {
 }
 
 #[test]
-fn a_lifecycle_record_opens_whole() {
+fn a_lifecycle_record_opens_whole_and_is_written_without_its_secrets() {
     let mut sidecar = inherit(LIFECYCLE, SEAT);
     sidecar.begin("/drain");
     let mut expected = open(LIFECYCLE.as_bytes());
     expected["departure"]["asked_at"] = json!(WRITTEN_AT);
-    assert_keeps(&open(&sidecar.store.read(LIFECYCLE_KEY)), &expected, "");
+    let written = sidecar.store.read(LIFECYCLE_KEY);
+    for entry in ["/registration/current", "/registration/retired/0"] {
+        let entry = expected.pointer_mut(entry).unwrap();
+        entry["needs_credentials"] = json!(true);
+        entry["server"].as_object_mut().unwrap().retain(|key, _| !["username", "password", "token"].contains(&&**key));
+        entry["link"]["session"].as_object_mut().unwrap().retain(|key, _| !["token", "login_due"].contains(&&**key));
+    }
+    assert_keeps(&open(&written), &expected, "");
+    let written = String::from_utf8(written).unwrap();
+    assert!(!written.contains("issued-secret") && !written.contains(r#""pw""#), "{written}");
 }
 
 #[test]
@@ -84,7 +93,7 @@ fn a_seat_record_opens_whole_and_is_written_with_the_same_fields() {
 fn a_new_module_finishes_the_departure_that_an_old_one_began() {
     let mut sidecar = inherit(LIFECYCLE, SEAT);
     sidecar.outside.nacos.entries.insert(("orders".into(), "10.0.0.5".into(), 8080), Entry::callable());
-    sidecar.reload(json!({ "registry": { "port": 9090 } }));
+    sidecar.reload(json!({ "registry": { "port": 9090, "username": "nacos", "password": "pw" } }));
     let status = sidecar.post("/drain").1;
     assert_eq!(sidecar.phases(), ["draining", "drained"]);
     assert_eq!((sidecar.is_registered(), &status["drain"]["served_late"]), (false, &json!(3)));

@@ -115,11 +115,11 @@ impl Sidecar {
         self.network = Box::new(|_| Fate::PROMPT);
     }
 
-    /// The app is down for one probe or two, which is below the failure threshold.
+    /// The app is gone for one probe or two, which is below the failure threshold.
     pub fn restart_app(&mut self) {
-        self.outside.app_is_down = true;
+        self.outside.app_is_stopped = true;
         self.run(300);
-        self.outside.app_is_down = false;
+        (self.outside.app_is_stopped, self.outside.app_is_down) = (false, false);
         self.run(700);
     }
 

@@ -1,13 +1,13 @@
-//! The six invariants, checked after every step. A violation is a panic that names its invariant.
+//! The invariants, checked after every step. A violation is a panic that names its invariant.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use lameduck::Millis;
-use lameduck::config::Config;
+use lameduck::config::{Action, Config, GateRules};
 use lameduck::http::StreamId;
-use lameduck::lifecycle::Phase;
+use lameduck::lifecycle::{AppState, Phase};
 use lameduck::metrics::Counter;
 
 use crate::setting::REGISTRY_TIMEOUT;
@@ -28,10 +28,15 @@ pub struct Checks {
     /// The faults are over, and no control call comes unasked.
     pub is_ending: bool,
     budget: Millis,
+    proxy_budget: Millis,
     drain_timeout: Millis,
-    stall_timeout: Millis,
-    /// The phase before this step, and each that was published during it.
-    phases: Rc<RefCell<Vec<Phase>>>,
+    gate: GateRules,
+    failure_threshold: u32,
+    /// The states before this step, and each pair that was published during it.
+    states: Rc<RefCell<Vec<(Phase, AppState)>>>,
+    last_serving: Millis,
+    /// The probes of this departure that failed, other than by a timeout. A refusal or an exit is enough by itself.
+    signs_of_restart: u32,
     entries: [usize; 6],
     draining_since: Millis,
     last_ticks: BTreeMap<NodeId, Millis>,
@@ -48,9 +53,11 @@ pub struct Checks {
 }
 
 /// Cheaper than parsing the record, of which a schedule writes hundreds.
-fn published_phase(record: &[u8]) -> Phase {
+fn published_state(record: &[u8]) -> (Phase, AppState) {
     let rest = std::str::from_utf8(record).unwrap().split_once(r#""signal":{"phase":""#).unwrap().1;
-    Phase::ALL.into_iter().find(|phase| rest.starts_with(phase.name())).unwrap()
+    let phase = Phase::ALL.into_iter().find(|phase| rest.starts_with(phase.name())).unwrap();
+    let app = rest.split_once(r#""app":"#).unwrap().1.split_once(',').unwrap().0;
+    (phase, serde_json::from_str(app).unwrap())
 }
 
 fn route(stream: &Stream) -> &str {
@@ -63,16 +70,23 @@ fn is_traffic(stream: &Stream) -> bool {
 
 impl Checks {
     pub fn new(world: &World, config: &Config) -> Self {
-        let phases = Rc::new(RefCell::new(vec![Phase::Starting]));
-        let published = phases.clone();
+        let states = Rc::new(RefCell::new(vec![(Phase::Starting, AppState::Starting)]));
+        let published = states.clone();
         world.store.on_write(move |key, record| {
             if key.ends_with("/lifecycle") {
-                published.borrow_mut().push(published_phase(record));
+                published.borrow_mut().push(published_state(record));
                 published.borrow_mut().dedup();
             }
         });
-        let (drain_timeout, stall_timeout) = (config.drain.timeout, config.gate.stall_timeout.0);
-        Self { phases, budget: config.budget(), drain_timeout, stall_timeout, ..Self::default() }
+        Self {
+            states,
+            budget: config.budget(),
+            proxy_budget: config.proxy_budget(),
+            drain_timeout: config.drain.timeout,
+            gate: config.gate.clone(),
+            failure_threshold: config.readiness.as_ref().map_or(0, |readiness| readiness.failure_threshold.0),
+            ..Self::default()
+        }
     }
 
     /// A disturbance that may delay a drain by this much.
@@ -96,9 +110,14 @@ impl Checks {
 
     pub fn after(&mut self, turns: &[Turn], world: &World) {
         self.steps += turns.len() as u64;
-        let phases = self.phases.borrow().clone();
+        let states = self.states.borrow().clone();
+        self.states.borrow_mut().drain(..states.len() - 1);
+        let mut phases: Vec<_> = states.iter().map(|(phase, _)| *phase).collect();
+        phases.dedup();
         let phase = *phases.last().unwrap();
-        self.phases.borrow_mut().drain(..phases.len() - 1);
+        if phases.contains(&Phase::Serving) {
+            self.last_serving = world.now;
+        }
         // The routes that were called and the clusters that answered.
         let mut causes = Vec::new();
         for Turn(node, input) in turns {
@@ -112,6 +131,9 @@ impl Checks {
                 Input::Leave => {}
             }
         }
+        if causes.contains(&"/exited") {
+            self.signs_of_restart += self.failure_threshold;
+        }
         phases.windows(2).for_each(|pair| self.check_transition(pair[0], pair[1], &causes, turns.len(), world));
         let stayed_departing =
             phases.iter().skip_while(|phase| !phase.is_departing()).all(|phase| phase.is_departing());
@@ -120,7 +142,7 @@ impl Checks {
             self.drain_deadline.get_or_insert(world.now.max(self.excused_until) + self.budget + SLACK);
         }
         for id in &world.judged[std::mem::replace(&mut self.seen_verdicts, world.judged.len())..] {
-            self.check_verdict(*id, &phases, world);
+            self.check_verdict(*id, &states, &phases, world);
         }
         for index in std::mem::replace(&mut self.seen_callouts, world.callouts.len())..world.callouts.len() {
             self.check_callout(index, world);
@@ -148,8 +170,15 @@ impl Checks {
             (Phase::Starting | Phase::Unready, Phase::Serving) => caused_by(&["/ready", "app"]),
             (Phase::Serving, Phase::Unready) => caused_by(&["app"]),
             (Phase::Starting, Phase::Draining) => caused_by(&["/drain", "admin"]),
+            (Phase::Serving | Phase::Unready, Phase::Draining) => caused_by(&["/drain?restart"]),
+            (Phase::Serving | Phase::Unready, Phase::Starting) => caused_by(&["/exited"]),
             (_, Phase::Leaving) => !from.is_departing() && caused_by(&["/drain", "/deregister", "admin"]),
-            (_, Phase::Starting) => from.is_departing() && caused_by(&["/resume", "app", "admin"]),
+            (_, Phase::Starting) => {
+                // A timeout is never a restart.
+                let has_restarted = caused_by(&["app"]) && self.signs_of_restart >= self.failure_threshold;
+                self.reached.extend(has_restarted.then_some("restart seen by the probe"));
+                has_restarted || caused_by(&["/resume", "admin"])
+            }
             (_, Phase::Serving) => caused_by(&["/ready"]),
             _ => false,
         };
@@ -157,7 +186,8 @@ impl Checks {
         self.reached.extend([from.name(), to.name()]);
         self.entries[to as usize] += 1;
         match (from.is_departing(), to.is_departing()) {
-            (false, true) => self.counts_from = (turns == 1).then_some(world.counted.len()),
+            (false, true) if turns == 1 => (self.counts_from, self.signs_of_restart) = (Some(world.counted.len()), 0),
+            (false, true) => self.counts_from = None,
             (true, false) => {
                 self.reached.insert("coming back");
                 (self.removal_is_reported, self.drain_deadline, self.counts_from) = (false, None, None);
@@ -171,8 +201,9 @@ impl Checks {
         }
     }
 
-    /// Invariant 5: an open phase turns nothing away, whatever the registry does.
-    fn check_verdict(&mut self, id: StreamId, phases: &[Phase], world: &World) {
+    /// The gate's action follows from both states. So an open gate turns nothing away, whatever the registry does
+    /// (invariant 5), and a shut one lets nothing in.
+    fn check_verdict(&mut self, id: StreamId, states: &[(Phase, AppState)], phases: &[Phase], world: &World) {
         let stream = world.stream(id);
         if stream.is_open() && !self.open_streams.contains(&id) {
             self.open_streams.push(id);
@@ -180,17 +211,33 @@ impl Checks {
         if !is_traffic(stream) {
             return self.check_control_answer(stream, phases, world);
         }
-        let is_open = phases.iter().all(|phase| matches!(phase, Phase::Serving | Phase::Leaving));
+        let actions: Vec<_> = states.iter().map(|state| self.action(*state)).collect();
+        let (may_pass, may_shut) =
+            (actions.contains(&Action::Pass), actions.iter().any(|action| *action != Action::Pass));
+        // A gate that is wide open looks at the state only at its ticks.
+        let is_behind = self.last_ticks.get(&stream.node).is_none_or(|tick| *tick <= self.last_serving);
         let may_cut = phases.iter().any(|phase| matches!(phase, Phase::Draining | Phase::Drained));
         let (situation, is_proper) = match stream.state {
-            State::InApp if stream.since > stream.arrived_at => ("stalled request passed", true),
-            State::InApp => return,
-            State::Held => ("request stalled", !is_open),
+            State::InApp if stream.since > stream.arrived_at => ("stalled request passed", may_pass),
+            State::InApp => ("request passed", may_pass || is_behind),
+            State::Held => ("request stalled", actions.contains(&Action::Stall)),
             State::Cut => ("request cut", may_cut),
-            _ => ("request refused", !is_open),
+            _ => ("request refused", may_shut),
         };
-        assert!(is_proper, "invariant 5: request {id} is {:?} in {phases:?}", stream.state);
+        assert!(is_proper, "invariant 5: request {id} is {:?} in {states:?}", stream.state);
         self.reached.insert(situation);
+        if !may_pass && phases == [Phase::Leaving] {
+            self.reached.insert("gate shut while leaving");
+        }
+    }
+
+    fn action(&self, state: (Phase, AppState)) -> Action {
+        match state {
+            (Phase::Draining | Phase::Drained, _) => self.gate.draining,
+            (_, AppState::Starting) => self.gate.starting,
+            (_, AppState::Ready) => Action::Pass,
+            (_, AppState::Unready) => self.gate.unready,
+        }
     }
 
     fn check_control_answer(&mut self, stream: &Stream, phases: &[Phase], world: &World) {
@@ -202,7 +249,14 @@ impl Checks {
         }
         match (route(stream), answer.status) {
             ("/deregister", 200) => assert!(says_removed, "invariant 2: /deregister answered {}", answer.body),
-            ("/drain", 200) => assert!(phases.contains(&Phase::Drained), "invariant 1: /drain answered in {phases:?}"),
+            ("/drain" | "/drain?restart=true", 200) => {
+                assert!(phases.contains(&Phase::Drained), "invariant 1: /drain answered in {phases:?}")
+            }
+            ("/drain?until=proxy", 200) => {
+                assert!(phases.contains(&Phase::Drained), "invariant 1: the proxy may stop in {phases:?}");
+                self.reached.insert("proxy may stop");
+            }
+            ("/health", 200) => assert!(phases.contains(&Phase::Serving), "invariant 9: healthy in {phases:?}"),
             ("/drain", 409) => _ = self.reached.insert("drain resumed first"),
             ("/status", 200) if self.has_every_report(stream) => {
                 let streams = self.open_streams.iter().map(|id| world.stream(*id));
@@ -242,6 +296,13 @@ impl Checks {
 
     fn note_result(&mut self, index: usize, world: &World) {
         let callout = &world.callouts[index];
+        if callout.call.cluster == "app" {
+            self.signs_of_restart += match callout.result.as_ref().unwrap() {
+                Ok(reply) if reply.status == 504 || reply.status < 300 => 0,
+                Ok(reply) if reply.body.starts_with(b"upstream connect error") => self.failure_threshold,
+                _ => 1,
+            };
+        }
         let situations = [
             ("call lost", callout.fate.lands_after.is_none() && callout.fate.instead.is_none()),
             ("call landed after its timeout", callout.fate.lands_after > Some(callout.call.timeout)),
@@ -270,8 +331,9 @@ impl Checks {
         for stream in self.open_streams.iter().map(|id| world.stream(*id)).filter(|stream| stream.state == State::Held)
         {
             let limit = match route(stream) {
-                "/orders" => self.stall_timeout,
-                "/drain" => self.budget + 10_000,
+                "/orders" => self.gate.stall_timeout.0,
+                "/drain" | "/drain?restart=true" => self.budget + 10_000,
+                "/drain?until=proxy" => self.proxy_budget + 10_000,
                 "/deregister" => 5 * REGISTRY_TIMEOUT,
                 _ => 0,
             };

@@ -1,4 +1,4 @@
-//! Random schedules of several workers, checked against the six invariants after every step.
+//! Random schedules of several workers, checked against the invariants after every step.
 //!
 //! `LAMEDUCK_SEED=7 cargo test --profile simulation --test simulation -- --nocapture` replays one schedule.
 
@@ -20,7 +20,7 @@ use schedule::Schedule;
 const SCHEDULES: u64 = 10_000;
 
 /// At least one schedule in a hundred must reach each, or a pass proves little.
-const SITUATIONS: [&str; 26] = [
+const SITUATIONS: [&str; 29] = [
     "starting",
     "serving",
     "unready",
@@ -28,6 +28,9 @@ const SITUATIONS: [&str; 26] = [
     "draining",
     "drained",
     "coming back",
+    "restart seen by the probe",
+    "gate shut while leaving",
+    "proxy may stop",
     "removal reported",
     "call lost",
     "call landed after its timeout",

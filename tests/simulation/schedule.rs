@@ -53,7 +53,7 @@ impl Schedule {
             self.random_event();
         }
         self.world.network = Box::new(|_| Fate::PROMPT);
-        self.world.outside.app_is_down = false;
+        (self.world.outside.app_is_down, self.world.outside.app_is_stopped) = (false, false);
         self.drain_at_last();
         self.restart_at_last();
     }
@@ -86,7 +86,8 @@ impl Schedule {
                 self.step(turn);
             }
             76..80 => self.abandon_a_request(),
-            80..85 => self.world.outside.app_is_down ^= true,
+            80..83 => self.world.outside.app_is_down ^= true,
+            83..85 => self.world.outside.app_is_stopped ^= true,
             85..88 => self.world.outside.flag_is_set ^= true,
             88..91 => self.reload(),
             91..96 => self.unload_an_old_gate(),
@@ -151,12 +152,16 @@ impl Schedule {
     }
 
     fn random_command(&mut self, node: Option<NodeId>) -> Turn {
-        let (method, route) = match self.world.random.u8(..20) {
+        let (method, route) = match self.world.random.u8(..24) {
             0..3 => ("POST", "/drain"),
             3 => ("POST", "/drain?wait=false"),
             4..6 => ("POST", "/deregister"),
             6..9 => ("POST", "/resume"),
             9..16 => ("POST", "/ready"),
+            16 => ("POST", "/drain?until=proxy"),
+            17 => ("POST", "/drain?restart=true"),
+            18 => ("POST", "/exited"),
+            19 => ("GET", "/health"),
             _ => ("GET", "/status"),
         };
         if node.is_none() && self.config.control.is_some() {

@@ -32,6 +32,7 @@ pub fn random_document(random: &mut Rng) -> Value {
             "min_wait": span(min_wait),
             "quiet": span(random.u64(..3) * 150),
             "max_wait": span(min_wait + random.u64(..1500)),
+            "linger": span(random.u64(..2) * 1000),
             "timeout": span(timeout),
             "stream_timeout": span(timeout / 2),
             "resume_after_restart": random.u8(..4) > 0,

@@ -63,7 +63,7 @@ pub struct Callout {
     pub sent_at: Millis,
     pub answered_at: Option<Millis>,
     ticket: Ticket,
-    result: Option<CallResult>,
+    pub result: Option<CallResult>,
 }
 
 struct Context {
@@ -221,7 +221,8 @@ impl World {
             Input::Result(index) => {
                 let callout = &mut self.callouts[index];
                 callout.answered_at = Some(now);
-                let (ticket, result) = (callout.ticket, callout.result.take().expect("a reply before the call landed"));
+                let (ticket, result) =
+                    (callout.ticket, callout.result.clone().expect("a reply before the call landed"));
                 Box::new(move || {
                     node.borrow_mut().on_call_result(ticket, &result, now);
                     None

@@ -14,6 +14,11 @@ pub fn reply(status: u16, body: impl Into<Vec<u8>>) -> CallResult {
     Ok(Reply { status, body: body.into() })
 }
 
+/// What Envoy makes up for a connection that is refused.
+fn refusal() -> CallResult {
+    reply(503, "upstream connect error or disconnect/reset before headers. reset reason: remote connection failure")
+}
+
 /// What the network does with one callout.
 #[derive(Clone)]
 pub struct Fate {
@@ -40,7 +45,7 @@ impl Fate {
     }
 
     pub fn refused() -> Self {
-        Self::intercepted(reply(503, "upstream connect error"))
+        Self::intercepted(refusal())
     }
 }
 
@@ -118,7 +123,10 @@ impl Nacos {
 #[derive(Default)]
 pub struct Outside {
     pub nacos: Nacos,
+    /// Its health page answers 503.
     pub app_is_down: bool,
+    /// It refuses connections.
+    pub app_is_stopped: bool,
     /// The runtime flag `lameduck.drain`.
     pub flag_is_set: bool,
 }
@@ -127,6 +135,7 @@ impl Outside {
     pub(super) fn serve(&mut self, call: &Call) -> CallResult {
         match call.cluster.as_str() {
             "nacos" => self.nacos.serve(call),
+            "app" if self.app_is_stopped => refusal(),
             "app" => reply(if self.app_is_down { 503 } else { 200 }, ""),
             "admin" => {
                 let flag = self.flag_is_set;

@@ -1,18 +1,18 @@
 //! Holds Envoy's EDS polls until their lists change.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::Deserialize;
 
 use super::SIBLINGS;
-use super::catalog::{List, MAX_SERVICES, Shelf, Summary};
-use crate::config::Role;
-use crate::control::{has_token, is_loopback};
-use crate::effect::Effect;
-use crate::gate::BATCH;
-use crate::http::{Answer, Request, StreamId, Verdict};
-use crate::member::Commons;
-use crate::sorted::SortedMap;
+use super::catalog::{EndpointList, MAX_SERVICES, SharedLists, Summary};
+use crate::access::may_be_envoy;
+use crate::config::Control;
+use crate::effect::BATCH;
+use crate::http::{Answer, Request, StreamId, Verdict, without_query};
+use crate::shared::Store;
+use crate::step::Step;
 use crate::{Millis, SECOND};
 
 /// Then the answer is 304. Envoy's `request_timeout` must be longer.
@@ -38,16 +38,36 @@ struct Poll {
 }
 
 #[derive(Default)]
-pub(super) struct PollDesk {
-    held: SortedMap<StreamId, Poll>,
+pub(crate) struct HeldPolls {
+    /// A sidecar has one resource; a gateway has one for each service.
+    is_for_siblings: bool,
+    held: BTreeMap<StreamId, Poll>,
     has_new: bool,
     has_backlog: bool,
 }
 
-impl PollDesk {
-    pub fn hold(&mut self, id: StreamId, request: &dyn Request, commons: &Commons) -> Result<(), Answer> {
-        // Envoy cannot add a header to its polls, so loopback is let in even where a token is set.
-        if !is_loopback(request) && !has_token(request, &commons.config) {
+pub(crate) fn is_poll(target: &str) -> bool {
+    without_query(target) == "/v3/discovery:endpoints"
+}
+
+impl HeldPolls {
+    pub fn for_siblings() -> Self {
+        Self { is_for_siblings: true, ..Self::default() }
+    }
+
+    pub fn hold(&mut self, id: StreamId, request: &dyn Request, access: &Control, now: Millis) -> Verdict {
+        match self.read(request, access, now) {
+            Ok(poll) => {
+                self.held.insert(id, poll);
+                self.has_new = true;
+                Verdict::Hold
+            }
+            Err(answer) => Verdict::Answer(answer),
+        }
+    }
+
+    fn read(&self, request: &dyn Request, access: &Control, now: Millis) -> Result<Poll, Answer> {
+        if !may_be_envoy(request, access) {
             return Err(Answer::error(403, "EDS is served only to loopback peers, or with control.token"));
         }
         let body = request.poll_body().ok_or_else(|| {
@@ -60,7 +80,7 @@ impl PollDesk {
             serde_json::from_slice(&body).map_err(|_| {
                 Answer::error(400, "the body must be a JSON DiscoveryRequest with one name in resource_names")
             })?;
-        if commons.config.role == Role::Control && service != SIBLINGS {
+        if self.is_for_siblings && service != SIBLINGS {
             return Err(Answer::error(404, "the control role has only the resource \"siblings\""));
         }
         if service.is_empty() || service.len() > MAX_NAME_LENGTH || service.contains(char::is_control) {
@@ -69,9 +89,7 @@ impl PollDesk {
         if self.held.len() >= MAX_SERVICES {
             return Err(too_many_services());
         }
-        self.held.insert(id, Poll { service, version: version_info.parse().ok(), until: commons.turn.now + MAX_HOLD });
-        self.has_new = true;
-        Ok(())
+        Ok(Poll { service, version: version_info.parse().ok(), until: now + MAX_HOLD })
     }
 
     pub fn forget(&mut self, id: StreamId) {
@@ -82,21 +100,25 @@ impl PollDesk {
         (!self.held.is_empty()).then_some(if self.has_backlog { 1 } else { 50 })
     }
 
-    pub fn tick(&mut self, shelf: &mut Shelf, commons: &mut Commons) {
+    pub fn tick(&mut self, lists: &mut SharedLists, store: &dyn Store, step: &mut Step) {
         if self.held.is_empty() {
             return;
         }
-        shelf.catalog.refresh(&*commons.store);
+        lists.catalog.refresh(store);
         // A list can reach Envoy before it reaches the catalog, so a poll may confirm it only later.
-        let services = &shelf.catalog.value.services;
+        let services = &lists.catalog.value.services;
         let brings_news = |poll: &Poll| services.get(&poll.service).is_some_and(|summary| poll.confirms(summary));
         if self.has_new || self.held.values().any(brings_news) {
-            self.has_new = !self.note_in_catalog(shelf, commons);
+            self.has_new = !self.note_in_catalog(lists, store, step);
         }
         let mut answered = 0;
         self.held.retain(|id, poll| {
-            let Some(answer) = (answered < BATCH).then(|| poll.answer(shelf, commons)).flatten() else { return true };
-            commons.turn.effects.push(Effect::Stream(*id, Verdict::Answer(answer)));
+            let Some(answer) =
+                (answered < BATCH).then(|| poll.answer(lists, self.is_for_siblings, store, step.now)).flatten()
+            else {
+                return true;
+            };
+            step.decide(*id, Verdict::Answer(answer));
             answered += 1;
             false
         });
@@ -104,15 +126,15 @@ impl PollDesk {
     }
 
     /// One write for all the polls that came since the last tick.
-    fn note_in_catalog(&self, shelf: &mut Shelf, commons: &mut Commons) -> bool {
-        shelf.catalog.update(&*commons.store, &mut commons.turn, &mut |catalog, turn| {
+    fn note_in_catalog(&self, lists: &mut SharedLists, store: &dyn Store, step: &mut Step) -> bool {
+        lists.catalog.update(store, step, &mut |catalog, step| {
             for poll in self.held.values() {
                 if catalog.services.len() >= MAX_SERVICES && !catalog.services.contains_key(&poll.service) {
                     continue;
                 }
                 let summary = catalog.services.entry(poll.service.clone()).or_default();
-                if summary.list.is_none() || turn.now >= summary.asked_at + ASKED_AT_PRECISION {
-                    summary.asked_at = turn.now;
+                if summary.list.is_none() || step.now >= summary.asked_at + ASKED_AT_PRECISION {
+                    summary.asked_at = step.now;
                 }
                 summary.is_in_envoy |= poll.confirms(summary);
             }
@@ -126,19 +148,19 @@ impl Poll {
         !summary.is_in_envoy && summary.list.is_some_and(|list| Some(list.version) == self.version && !list.is_empty)
     }
 
-    fn answer(&self, shelf: &Shelf, commons: &Commons) -> Option<Answer> {
-        let services = &shelf.catalog.value.services;
+    fn answer(&self, lists: &SharedLists, spares_cold: bool, store: &dyn Store, now: Millis) -> Option<Answer> {
+        let services = &lists.catalog.value.services;
         if services.len() >= MAX_SERVICES && !services.contains_key(&self.service) {
             return Some(too_many_services());
         }
-        if shelf.digest(&self.service).is_some_and(|digest| Some(digest.version) != self.version) {
-            let mut list = shelf.list(&self.service);
-            if list.refresh(&*commons.store) {
-                let body = discovery_response(&self.service, &list.value, commons.config.role == Role::Control);
+        if lists.digest(&self.service).is_some_and(|digest| Some(digest.version) != self.version) {
+            let mut list = lists.list(&self.service);
+            if list.refresh(store) {
+                let body = discovery_response(&self.service, &list.value, spares_cold);
                 return Some(Answer { status: 200, headers: vec![("content-type", "application/json")], body });
             }
         }
-        (commons.turn.now >= self.until).then(|| Answer { status: 304, headers: Vec::new(), body: String::new() })
+        (now >= self.until).then(|| Answer { status: 304, headers: Vec::new(), body: String::new() })
     }
 }
 
@@ -147,7 +169,7 @@ fn too_many_services() -> Answer {
 }
 
 /// With `spares_cold`, instances that are warming up get requests only if no other takes them.
-fn discovery_response(service: &str, list: &List, spares_cold: bool) -> String {
+fn discovery_response(service: &str, list: &EndpointList, spares_cold: bool) -> String {
     let (cold, warm): (Vec<_>, Vec<_>) = list.endpoints.iter().partition(|endpoint| spares_cold && endpoint.warming);
     let groups = [warm, cold].into_iter().filter(|group| !group.is_empty()).enumerate().map(|(priority, group)| {
         let endpoints: Vec<_> =

@@ -1,0 +1,130 @@
+//! The `readiness` section.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::document::{count, seconds};
+use super::scalar::{Count, Flag, Name, OneOrMany, Path, Span, Text, Token};
+use crate::http::without_query;
+use crate::problems::Problems;
+
+const GRPC_HEALTH_PATH: &str = "/grpc.health.v1.Health/Check";
+/// Its length then takes one byte, and the request is valid text.
+const MAX_GRPC_SERVICE: usize = 120;
+
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "an object with cluster and path")]
+struct ReadinessSection {
+    cluster: Name,
+    /// One, or a list of which the first that is not 404 counts.
+    path: Option<OneOrMany<Path>>,
+    /// In place of path: the standard gRPC health check of this service, "" for the whole server.
+    grpc: Option<Text>,
+    /// In place of path: ready once the app accepts a connection.
+    tcp: Option<Flag>,
+    #[serde(default)]
+    headers: BTreeMap<String, Text>,
+    /// The Host header; localhost by default.
+    authority: Option<Token>,
+    #[serde(default = "seconds::<1>")]
+    interval: Span,
+    #[serde(default = "seconds::<3>")]
+    timeout: Span,
+    #[serde(default = "count::<1>")]
+    success_threshold: Count,
+    #[serde(default = "count::<3>")]
+    failure_threshold: Count,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum ProbeKind {
+    Http,
+    /// With the name of the service.
+    Grpc(String),
+    Tcp,
+}
+
+// It has no `Debug`, because a header may hold a secret.
+#[derive(Clone, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "ReadinessSection"))]
+#[serde(try_from = "ReadinessSection")]
+pub struct Readiness {
+    pub cluster: Name,
+    pub kind: ProbeKind,
+    pub path: Path,
+    /// Tried in order while the answer is 404.
+    pub fallback_paths: Vec<Path>,
+    /// With names in lower case.
+    pub headers: Vec<(String, String)>,
+    pub authority: Option<Token>,
+    pub interval: Span,
+    pub timeout: Span,
+    pub success_threshold: Count,
+    pub failure_threshold: Count,
+}
+
+impl TryFrom<ReadinessSection> for Readiness {
+    type Error = &'static str;
+
+    fn try_from(section: ReadinessSection) -> Result<Self, Self::Error> {
+        let (kind, paths) = match (section.path, section.grpc, section.tcp.is_some_and(|flag| flag.0)) {
+            (Some(paths), None, false) => (ProbeKind::Http, paths.0),
+            (None, Some(name), false) => (ProbeKind::Grpc(name.0.trim().into()), vec![Path(GRPC_HEALTH_PATH.into())]),
+            (None, None, true) => (ProbeKind::Tcp, vec![Path("/".into())]),
+            _ => return Err("takes exactly one of path, grpc and tcp"),
+        };
+        let (path, fallback_paths) = paths.split_first().ok_or("needs at least one path")?;
+        let headers =
+            section.headers.iter().map(|(name, value)| (name.trim().to_ascii_lowercase(), value.0.trim().into()));
+        let (hosts, headers): (Vec<(String, String)>, _) = headers.partition(|(name, _)| name == "host");
+        let authority = match (section.authority, hosts.into_iter().next()) {
+            (Some(_), Some(_)) => return Err("takes authority or a host header, not both"),
+            (authority, host) => authority.or(host.map(|(_, host)| Token(host))),
+        };
+        Ok(Self {
+            cluster: section.cluster,
+            kind,
+            path: path.clone(),
+            fallback_paths: fallback_paths.to_vec(),
+            headers,
+            authority,
+            interval: section.interval,
+            timeout: section.timeout,
+            success_threshold: section.success_threshold,
+            failure_threshold: section.failure_threshold,
+        })
+    }
+}
+
+impl Readiness {
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.path).chain(&self.fallback_paths).map(|path| path.0.as_str())
+    }
+
+    /// Whether a request asks what the probe asks. Callers may want `/` for its own sake.
+    pub(crate) fn is_health_check(&self, target: &str) -> bool {
+        let asked = without_query(target);
+        asked != "/" && self.paths().any(|path| without_query(path) == asked)
+    }
+
+    pub(super) fn check(&self, problems: &mut Problems) {
+        problems.require_positive(self.interval.0, "readiness.interval");
+        problems.require_positive(self.timeout.0, "readiness.timeout");
+        if let ProbeKind::Grpc(service) = &self.kind {
+            let complaint = format!("takes a service's name of up to {MAX_GRPC_SERVICE} bytes, or \"\" for the server");
+            let is_name = service.len() <= MAX_GRPC_SERVICE && !matches!(service.as_str(), "true" | "false");
+            problems.require(is_name, "readiness.grpc", &complaint);
+        }
+        let host = self.authority.iter().map(|authority| ("host", authority.0.as_str()));
+        for (name, value) in self.headers.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(host) {
+            let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+            problems.require(
+                is_name && !name.is_empty() && !value.contains(char::is_control),
+                "readiness.headers",
+                "takes names of letters, digits, \"-\", \"_\" and \".\", each with one line of text",
+            );
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! A control call whose answer is held until it is true.
+
+use crate::lifecycle::Lifecycle;
+use crate::shared::Reports;
+use crate::{Millis, SECOND};
+
+/// An answer waits this long for a worker's report before it goes without.
+const REPORT_PATIENCE: Millis = SECOND;
+/// Past the budget and this, every gate must have trapped.
+const BUDGET_SLACK: Millis = 10 * SECOND;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Goal {
+    /// Answer with this code once every worker has reported.
+    Status(u16),
+    Removed,
+    AppMayStop,
+    ProxyMayStop,
+}
+
+impl Goal {
+    pub fn is_brief(self) -> bool {
+        matches!(self, Self::Status(_))
+    }
+}
+
+pub(super) struct Waiter {
+    pub goal: Goal,
+    pub since: Millis,
+    pub round: u64,
+}
+
+impl Waiter {
+    /// The status code and the error to answer with, once it is time.
+    pub fn result(&self, lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> Option<(u16, Option<&'static str>)> {
+        let (state, settings) = (&lifecycle.state, &lifecycle.settings);
+        let has_waited = |span: Millis| now >= self.since + span;
+        let is_stuck = |budget| has_waited(budget + BUDGET_SLACK);
+        const STUCK: (u16, Option<&str>) = (504, Some("no gate is running to finish the drain"));
+        let result = match self.goal {
+            Goal::Status(code) => (code, None),
+            _ if state.round != self.round || !state.is_departing() => (409, Some("the instance was resumed first")),
+            Goal::Removed if lifecycle.is_removed() => (200, None),
+            Goal::Removed if has_waited(settings.removal_timeout) => {
+                (504, Some("the registry has not confirmed the removal; lameduck keeps trying"))
+            }
+            // The reports that ended a drain need no fresher ones.
+            Goal::AppMayStop if lifecycle.app_may_stop(now) => return Some((200, None)),
+            Goal::ProxyMayStop if lifecycle.proxy_may_stop(reports, now) => return Some((200, None)),
+            Goal::AppMayStop if is_stuck(settings.budget) => STUCK,
+            Goal::ProxyMayStop if is_stuck(settings.proxy_budget.max(settings.budget)) => STUCK,
+            _ => return None,
+        };
+        let is_fresh = reports.live().all(|report| report.at > self.since && report.epoch >= state.epoch);
+        (is_fresh || has_waited(REPORT_PATIENCE)).then_some(result)
+    }
+}

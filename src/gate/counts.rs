@@ -1,0 +1,69 @@
+//! What a gate counts for its report and for the metrics.
+
+use std::net::SocketAddr;
+
+use crate::Millis;
+use crate::http::{Request, Verdict};
+use crate::metrics::Counter;
+use crate::phase::Phase;
+use crate::shared::{InstanceState, RecentAbandons, Report, Tally};
+use crate::step::Step;
+
+#[derive(Default)]
+pub(super) struct Counts {
+    tally: Tally,
+    abandons: RecentAbandons,
+    /// The serving path reads no clock, so these two wait for the next tick to be dated.
+    pub undated_abandons: u64,
+    pub app_has_answered: bool,
+    app_answered_at: Millis,
+}
+
+impl Counts {
+    pub fn inherit(&mut self, report: Report) {
+        (self.tally, self.abandons) = (report.tally, report.abandons);
+    }
+
+    /// `work_lasts` is how long the app may go on with a request that was abandoned.
+    pub fn bring_up_to_date(&mut self, state: &InstanceState, work_lasts: Millis, now: Millis) {
+        if self.tally.round != state.round {
+            self.tally = Tally::begin(state.round, self.abandons.count_at(now));
+        }
+        let abandoned = std::mem::take(&mut self.undated_abandons);
+        self.abandons.note(abandoned, work_lasts, now);
+        if state.is_departing() {
+            self.tally.abandoned += abandoned;
+        }
+        if std::mem::take(&mut self.app_has_answered) {
+            self.app_answered_at = now;
+        }
+    }
+
+    pub fn note_late_caller(&mut self, request: &dyn Request, now: Millis) {
+        let peer = request.peer().unwrap_or_default();
+        let address = peer.parse::<SocketAddr>().map_or(peer, |peer| peer.ip().to_canonical().to_string());
+        self.tally.note_arrival(address, now);
+    }
+
+    /// The verdict on a request that has not reached the app before.
+    pub fn note_verdict(&mut self, verdict: &Verdict, phase: Phase, step: &mut Step) {
+        let (counter, tallied) = match verdict {
+            Verdict::Pass if phase == Phase::Leaving => (Counter::ServedLate, &mut self.tally.served_late),
+            Verdict::Pass | Verdict::Hold => return,
+            Verdict::Relay(_) => (Counter::Relayed, &mut self.tally.relayed),
+            Verdict::Reset | Verdict::Answer(_) => (Counter::Refused, &mut self.tally.refused),
+        };
+        step.count(counter);
+        *tallied += u64::from(phase.is_departing());
+    }
+
+    pub fn note_cut(&mut self, step: &mut Step) {
+        step.count(Counter::Cut);
+        self.tally.cut += 1;
+    }
+
+    pub fn report(&self) -> Report {
+        let (tally, abandons) = (self.tally.clone(), self.abandons.clone());
+        Report { tally, abandons, app_answered_at: self.app_answered_at, ..Report::default() }
+    }
+}

@@ -1,0 +1,167 @@
+//! Envoy's hot restart, in which two processes that share no memory stand before one app.
+//!
+//! Each process keeps calling its own control listener. Once a new process has taken that socket over, the old
+//! one's calls reach it instead. From then on the old one leaves the registry alone, closes its gate when the new
+//! one does, and tells it when its own requests have ended.
+
+use log::Level;
+use serde::{Deserialize, Serialize};
+
+use super::Lifecycle;
+use crate::config::HotRestart;
+use crate::effect::Ticket;
+use crate::http::{Answer, Call, CallResult, REPLY_LIMIT, succeeded};
+use crate::shared::Reports;
+use crate::shared::wire::{self, Stored, stored_as};
+use crate::status::DrainOutcome;
+use crate::step::{LastError, Pending, Step};
+use crate::{Millis, SECOND};
+
+/// The filter reads no bodies, so a process's report travels in this.
+pub(crate) const HANDOVER_HEADER: &str = "x-lameduck-process";
+
+const INTERVAL: Millis = SECOND;
+const INTERVAL_ONCE_REPLACED: Millis = 100;
+/// An old process has called by this long after the new one began to listen.
+const FIRST_CALL_WITHIN: Millis = 2 * SECOND;
+/// An old process that is silent for this long has exited, and its requests with it.
+const GONE_AFTER: Millis = 3 * SECOND;
+
+#[derive(Clone, PartialEq, Default)]
+pub(crate) struct Handover {
+    /// Orders the processes, which share the monotonic clock. `None` without `hot_restart`.
+    born: Option<Millis>,
+    pending: Option<Pending>,
+    due: Millis,
+    listening_since: Option<Millis>,
+    is_replaced: bool,
+    /// The new process's drain that this one follows.
+    followed_round: Option<u64>,
+    /// The old process's latest report, and when it came.
+    predecessor: Option<(Millis, ProcessReport)>,
+    error: LastError,
+}
+
+#[derive(Clone, PartialEq)]
+struct ProcessReport {
+    born: Millis,
+    /// It makes no more calls to the registry, and has none in flight.
+    has_yielded: bool,
+    in_flight: usize,
+    /// The round that it has followed to the end.
+    drained: Option<(u64, DrainOutcome)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct HandoverReply {
+    born: Option<Millis>,
+    /// The round, while the gate is closed.
+    closed_in: Option<u64>,
+}
+
+stored_as!(Handover => wire::Handover {
+    born, pending, due, listening_since, is_replaced, followed_round, predecessor, error,
+});
+stored_as!(ProcessReport => wire::ProcessReport { born, has_yielded, in_flight, drained });
+
+impl Handover {
+    pub fn is_replaced(&self) -> bool {
+        self.is_replaced
+    }
+
+    pub fn in_flight_in_old_process(&self, now: Millis) -> usize {
+        self.old_process(now).map_or(0, |old| old.in_flight)
+    }
+
+    /// Whether no old process can undo a removal.
+    pub(super) fn is_sole_writer(&self, now: Millis) -> bool {
+        match self.old_process(now) {
+            Some(old) => old.has_yielded,
+            None => self.born.is_none() || self.listening_since.is_some_and(|since| now >= since + FIRST_CALL_WITHIN),
+        }
+    }
+
+    /// `None` while an old process may still have requests in the app.
+    pub(super) fn outcome_in_old_process(&self, round: u64, now: Millis) -> Option<DrainOutcome> {
+        match self.old_process(now) {
+            Some(old) => old.drained.filter(|(followed, _)| *followed == round).map(|(_, outcome)| outcome),
+            None => (self.is_replaced || self.is_sole_writer(now)).then_some(DrainOutcome::Clean),
+        }
+    }
+
+    fn old_process(&self, now: Millis) -> Option<&ProcessReport> {
+        self.predecessor.as_ref().filter(|(heard_at, _)| now < heard_at + GONE_AFTER).map(|(_, report)| report)
+    }
+}
+
+impl Lifecycle {
+    /// `POST /handover`, from this process or from the one before it.
+    pub fn on_handover_call(&mut self, header: &str, now: Millis) -> Answer {
+        let Ok(caller) = serde_json::from_str(header).map(ProcessReport::from_wire) else {
+            return Answer::error(400, "this route is for Envoy's own use in a hot restart");
+        };
+        let born = self.handover.born;
+        if born.is_some_and(|born| caller.born < born) {
+            self.handover.predecessor = Some((now, caller));
+        }
+        Answer::json(200, &HandoverReply { born, closed_in: self.state.is_closed().then_some(self.state.round) })
+    }
+
+    pub(super) fn advance_handover(&mut self, rules: Option<&HotRestart>, reports: &Reports, step: &mut Step) {
+        let Some(rules) = rules else { return self.handover = Handover::default() };
+        let outcome = self.current_departure().and_then(|departure| departure.outcome);
+        let handover = &mut self.handover;
+        handover.pending.take_if(|pending| step.now >= pending.lost_at);
+        if handover.pending.is_some() || step.now < handover.due {
+            return;
+        }
+        let report = ProcessReport {
+            born: *handover.born.get_or_insert(step.now),
+            has_yielded: handover.is_replaced && !self.registration.is_busy(),
+            in_flight: reports.total(|report| report.in_flight),
+            drained: handover.followed_round.zip(outcome),
+        };
+        let prefix = rules.prefix.as_ref().map_or("", |prefix| prefix.0.trim_end_matches('/'));
+        let call = Call::new("POST", format!("{prefix}/handover"))
+            .with_header(HANDOVER_HEADER, serde_json::to_string(&report.to_wire()).unwrap_or_default())
+            // A connection that is kept would go on leading to the old process.
+            .with_header("connection", "close".into())
+            .to(&rules.cluster.0, "localhost", SECOND);
+        handover.pending = Some(step.call(Call { body_limit: Some(REPLY_LIMIT), ..call }));
+        handover.due = step.now + if handover.is_replaced { INTERVAL_ONCE_REPLACED } else { INTERVAL };
+    }
+
+    pub(super) fn on_handover_result(
+        &mut self,
+        ticket: Ticket,
+        result: &CallResult,
+        rules: Option<&HotRestart>,
+        step: &mut Step,
+    ) {
+        let handover = &mut self.handover;
+        let Some((_, rules)) = handover.pending.take_if(|pending| pending.ticket == ticket).zip(rules) else { return };
+        let reply = succeeded(&rules.cluster.0, result).map(|reply| reply.json::<HandoverReply>());
+        match reply {
+            Ok(Some(reply)) if reply.born > handover.born => self.follow_new_process(reply.closed_in, step),
+            // The socket still leads to the old process.
+            Ok(Some(reply)) if reply.born.is_some() && reply.born < handover.born => {}
+            Ok(_) => _ = handover.listening_since.get_or_insert(step.now),
+            // The first call may come before the listener is up.
+            Err(_) if handover.listening_since.is_none() => handover.listening_since = Some(step.now),
+            Err(error) => handover.error.report("hot_restart", error, step),
+        }
+    }
+
+    fn follow_new_process(&mut self, closed_in: Option<u64>, step: &mut Step) {
+        if !std::mem::replace(&mut self.handover.is_replaced, true) {
+            step.log(Level::Info, "a new Envoy process has taken over; leaving the registry to it".into());
+            self.handover.due = step.now;
+        }
+        let followed = std::mem::replace(&mut self.handover.followed_round, closed_in);
+        if closed_in.is_some() && !self.state.is_closed() {
+            self.close_at_once("the new process drains", step);
+        } else if closed_in.is_none() && followed.is_some() {
+            self.resume("the new process has resumed", step);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! One readiness probe: its request, and what the reply says of the app.
+
+use prost::Message;
+use serde_json::Value;
+
+use crate::config::{ProbeKind, Readiness, Span};
+use crate::http::{Call, CallResult, Failure, Reply, field, without_query};
+
+const PAGE_LIMIT: usize = 256 << 10;
+/// A flag for compression, and the message's length.
+const GRPC_PREFIX: usize = 5;
+const GRPC_SERVING: i32 = 1;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ProbeAnswer {
+    Ready,
+    NotFound,
+    Failing,
+    Refused,
+    TimedOut,
+    TooLarge,
+}
+
+#[derive(Message)]
+struct HealthCheckRequest {
+    #[prost(string, tag = 1)]
+    service: String,
+}
+
+#[derive(Message)]
+struct HealthCheckResponse {
+    #[prost(int32, tag = 1)]
+    status: i32,
+}
+
+pub(super) fn request(readiness: &Readiness, path: &str, skips_body: bool) -> Call {
+    let call = match &readiness.kind {
+        ProbeKind::Http => Call::new("GET", path.into()),
+        // A callout is always HTTP, and this method asks the app to do nothing.
+        ProbeKind::Tcp => Call::new("OPTIONS", path.into()),
+        ProbeKind::Grpc(service) => {
+            let message = HealthCheckRequest { service: service.clone() }.encode_to_vec();
+            let frame = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+            let body = String::from_utf8_lossy(&frame).into();
+            Call::new("POST", path.into()).with_body("application/grpc", body).with_header("te", "trailers".into())
+        }
+    };
+    let authority = readiness.authority.as_ref().map_or("localhost", |authority| &authority.0);
+    Call {
+        configured_headers: readiness.headers.clone(),
+        body_limit: (!skips_body).then_some(PAGE_LIMIT),
+        ..call.to(&readiness.cluster.0, authority, readiness.timeout.0)
+    }
+}
+
+/// With the text for `last_error`.
+pub(super) fn interpret(readiness: &Readiness, path: &str, result: &CallResult) -> (ProbeAnswer, String) {
+    let (answer, cause) = match (result, &readiness.kind) {
+        (Err(Failure::TooLarge(_) | Failure::NoReply), ProbeKind::Tcp) => (ProbeAnswer::Ready, String::new()),
+        (Err(Failure::TooLarge(_)), _) => (ProbeAnswer::TooLarge, String::new()),
+        (Err(failure), _) => (ProbeAnswer::Failing, failure.to_string()),
+        (Ok(reply), _) if is_timeout(reply) => {
+            (ProbeAnswer::TimedOut, format!("no answer in {}", Span(readiness.timeout.0)))
+        }
+        (Ok(reply), _) if envoy_says(reply, "connection failure") => {
+            (ProbeAnswer::Refused, "connection refused".into())
+        }
+        (Ok(_), ProbeKind::Tcp) => (ProbeAnswer::Ready, String::new()),
+        (Ok(reply), ProbeKind::Grpc(_)) => read_grpc(reply),
+        (Ok(reply), ProbeKind::Http) => read_page(reply, without_query(path)),
+    };
+    (answer, format!("cluster \"{}\": {cause}", readiness.cluster.0))
+}
+
+/// Envoy makes up a reply for a callout that failed, and only its text tells it from the app's.
+fn envoy_says(reply: &Reply, reason: &str) -> bool {
+    !reply.is_success() && reply.body.starts_with(b"upstream ") && String::from_utf8_lossy(&reply.body).contains(reason)
+}
+
+fn is_timeout(reply: &Reply) -> bool {
+    reply.status == 504 || envoy_says(reply, "timeout")
+}
+
+fn read_page(reply: &Reply, path: &str) -> (ProbeAnswer, String) {
+    let cause = format!("HTTP {} at {path}", reply.status);
+    let page = reply.json::<Value>().unwrap_or_default();
+    let health = field(&page, &["status"]).as_str().unwrap_or_default().to_ascii_uppercase();
+    match reply.status {
+        404 => (ProbeAnswer::NotFound, cause),
+        300..400 => (ProbeAnswer::Failing, format!("{cause}; probe the redirect's target, or set readiness.headers")),
+        _ if matches!(health.as_str(), "DOWN" | "OUT_OF_SERVICE") => {
+            (ProbeAnswer::Failing, format!("{cause}, whose status is {health}"))
+        }
+        200..300 => (ProbeAnswer::Ready, cause),
+        _ => (ProbeAnswer::Failing, cause),
+    }
+}
+
+fn read_grpc(reply: &Reply) -> (ProbeAnswer, String) {
+    let message = reply.body.get(GRPC_PREFIX..).filter(|_| reply.is_success());
+    let cause = match message.and_then(|message| HealthCheckResponse::decode(message).ok()) {
+        Some(HealthCheckResponse { status: GRPC_SERVING }) => return (ProbeAnswer::Ready, String::new()),
+        Some(_) => "the gRPC health check does not say SERVING",
+        None if reply.status == 404 => "the gRPC health service is missing, or does not know readiness.grpc",
+        None => "no gRPC health reply; check that the cluster speaks HTTP/2",
+    };
+    (ProbeAnswer::Failing, cause.into())
+}

@@ -1,0 +1,47 @@
+//! The part of the leader's configuration that a control listener needs, having none of its own.
+
+use crate::Millis;
+use crate::config::{Action, Config};
+use crate::shared::Siblings;
+use crate::shared::wire::{self, stored_as};
+
+#[derive(Clone, PartialEq, Default)]
+pub(crate) struct LeaderSettings {
+    pub budget: Millis,
+    pub proxy_budget: Millis,
+    /// The one that applies now.
+    pub min_wait: Millis,
+    pub max_wait: Millis,
+    pub linger: Millis,
+    /// How long `/deregister` waits for the registry.
+    pub removal_timeout: Millis,
+    /// How long a request outlasts a restart of the app, unless the gate would refuse it.
+    pub holds_requests_for: Option<Millis>,
+    pub has_sibling: bool,
+    pub probed: bool,
+    pub resume_after_restart: bool,
+}
+
+stored_as!(LeaderSettings => wire::LeaderSettings {
+    budget, proxy_budget, min_wait, max_wait, linger, removal_timeout, holds_requests_for, has_sibling, probed,
+    resume_after_restart,
+});
+
+impl LeaderSettings {
+    pub(super) fn of(config: &Config, siblings: Siblings) -> Self {
+        let holds = |action| matches!(action, Action::Stall | Action::Relay);
+        let gate = &config.gate;
+        Self {
+            budget: config.budget(),
+            proxy_budget: config.proxy_budget(),
+            min_wait: config.drain.wait(siblings.any).min_wait,
+            max_wait: config.drain.max_wait,
+            linger: config.drain.linger,
+            removal_timeout: config.server.as_ref().map_or(0, |server| 5 * server.timeout),
+            holds_requests_for: (holds(gate.draining) && holds(gate.starting)).then_some(gate.stall_timeout.0),
+            has_sibling: siblings.any,
+            probed: config.readiness.is_some(),
+            resume_after_restart: config.drain.resume_after_restart,
+        }
+    }
+}

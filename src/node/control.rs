@@ -1,0 +1,50 @@
+//! The control role: the control API, and the list of siblings for Envoy.
+
+use super::RoleNode;
+use crate::Millis;
+use crate::config::Config;
+use crate::control::{ControlApi, route};
+use crate::discovery::{HeldPolls, SharedLists, is_poll};
+use crate::http::{Request, StreamId, Verdict};
+use crate::shared::Store;
+use crate::step::Step;
+
+pub(super) struct ControlNode {
+    store: Box<dyn Store>,
+    api: ControlApi,
+    lists: SharedLists,
+    polls: HeldPolls,
+}
+
+impl ControlNode {
+    pub fn new(config: Config, store: Box<dyn Store>) -> Self {
+        let api = ControlApi::new(&config.id, config.control.unwrap_or_default());
+        Self { store, api, lists: SharedLists::of_sidecar(&config.id), polls: HeldPolls::for_siblings() }
+    }
+}
+
+impl RoleNode for ControlNode {
+    fn on_request(&mut self, id: StreamId, request: &dyn Request, step: &mut Step) -> Verdict {
+        step.now = request.arrived_at();
+        let target = request.header(":path").unwrap_or_default();
+        match route(&target, &self.api.rules) {
+            _ if is_poll(&target) => self.polls.hold(id, request, &self.api.rules, step.now),
+            Some(route) => self.api.on_request(id, route, request, &*self.store, step),
+            None => Verdict::Pass,
+        }
+    }
+
+    fn on_stream_end(&mut self, id: StreamId) {
+        self.api.forget(id);
+        self.polls.forget(id);
+    }
+
+    fn tick(&mut self, _: &dyn Fn(StreamId) -> bool, step: &mut Step) {
+        self.api.tick(&*self.store, step);
+        self.polls.tick(&mut self.lists, &*self.store, step);
+    }
+
+    fn tick_period(&self, _: Millis) -> Option<Millis> {
+        self.api.tick_period().into_iter().chain(self.polls.tick_period()).min()
+    }
+}

@@ -1,0 +1,59 @@
+//! The discovery role: any service's instances, for a gateway.
+
+use super::RoleNode;
+use crate::Millis;
+use crate::config::{Config, Control};
+use crate::control::{Route, guard};
+use crate::discovery::{HeldPolls, ListReader, READER_TICK, SharedLists, is_poll};
+use crate::effect::Ticket;
+use crate::http::{CallResult, Request, StreamId, Verdict};
+use crate::shared::{Candidate, Store};
+use crate::step::Step;
+
+pub(super) struct DiscoveryNode {
+    config: Config,
+    access: Control,
+    store: Box<dyn Store>,
+    lists: SharedLists,
+    polls: HeldPolls,
+    reader: ListReader,
+}
+
+impl DiscoveryNode {
+    pub fn new(config: Config, store: Box<dyn Store>, candidate: Candidate) -> Self {
+        let (lists, access) = (SharedLists::of_gateway(&config), config.control.clone().unwrap_or_default());
+        Self { config, access, store, lists, polls: HeldPolls::default(), reader: ListReader::new(candidate) }
+    }
+}
+
+impl RoleNode for DiscoveryNode {
+    fn on_request(&mut self, id: StreamId, request: &dyn Request, step: &mut Step) -> Verdict {
+        step.now = request.arrived_at();
+        if is_poll(&request.header(":path").unwrap_or_default()) {
+            return self.polls.hold(id, request, &self.access, step.now);
+        }
+        let wrong = Route::Wrong(404, "the discovery role answers only POST /v3/discovery:endpoints");
+        guard(wrong, request, &self.access).map_or_else(Verdict::Answer, |()| Verdict::Pass)
+    }
+
+    fn on_stream_end(&mut self, id: StreamId) {
+        self.polls.forget(id);
+    }
+
+    fn tick(&mut self, _: &dyn Fn(StreamId) -> bool, step: &mut Step) {
+        self.reader.tick(&mut self.lists, &self.config, &*self.store, step);
+        self.polls.tick(&mut self.lists, &*self.store, step);
+    }
+
+    fn on_call_result(&mut self, ticket: Ticket, result: &CallResult, step: &mut Step) {
+        self.reader.on_result(ticket, result, &self.lists, &self.config, &*self.store, step);
+    }
+
+    fn leave(&mut self, step: &mut Step) {
+        self.reader.leave(&mut self.lists, &*self.store, step);
+    }
+
+    fn tick_period(&self, _: Millis) -> Option<Millis> {
+        self.polls.tick_period().or(Some(READER_TICK))
+    }
+}

@@ -1,0 +1,126 @@
+//! The core's one entry point: everything that one root context of the plugin does.
+
+mod control;
+mod discovery;
+mod gate;
+mod leader;
+
+use crate::Millis;
+use crate::config::{Config, Role};
+use crate::effect::{Effect, Ticket};
+use crate::http::{CallResult, ReplyHead, Request, StreamId, Verdict};
+use crate::shared::{Candidate, Store};
+use crate::step::Step;
+
+/// What a node does in its role. The events are those of [`Node`].
+trait RoleNode {
+    fn admit_at_once(&mut self, _: StreamId) -> bool {
+        false
+    }
+
+    /// Sets `step.now` itself, if it needs the time.
+    fn on_request(&mut self, id: StreamId, request: &dyn Request, step: &mut Step) -> Verdict;
+
+    fn on_reply(&mut self, _: StreamId, _: &dyn ReplyHead) -> bool {
+        false
+    }
+
+    fn on_stream_end(&mut self, id: StreamId);
+
+    fn tick(&mut self, is_long_stream: &dyn Fn(StreamId) -> bool, step: &mut Step);
+
+    fn on_call_result(&mut self, _: Ticket, _: &CallResult, _: &mut Step) {}
+
+    fn leave(&mut self, _: &mut Step) {}
+
+    fn tick_period(&self, now: Millis) -> Option<Millis>;
+}
+
+/// Envoy makes one per worker and one on its main thread, for each plugin configuration.
+///
+/// Call any event method, then carry out [`Node::take_effects`] and call [`Node::tick`] every
+/// [`Node::tick_period`]. An early or repeated tick does no harm. Times must come from one monotonic clock.
+/// Creating a node touches no shared data, because Envoy first tries each configuration in a VM that it kills.
+pub struct Node {
+    role: Box<dyn RoleNode>,
+    step: Step,
+}
+
+impl Node {
+    /// `seed` must differ between nodes.
+    pub fn new(config: Config, store: Box<dyn Store>, seed: u64, now: Millis) -> Self {
+        let mut step = Step::new(now, seed);
+        let duties = 2 * u8::from(config.server.is_some()) + u8::from(config.readiness.is_some());
+        let candidate = Candidate { id: step.random.u64(..), config: config.fingerprint, duties, born: now };
+        let role: Box<dyn RoleNode> = match config.role {
+            Role::Gate => Box::new(gate::GateNode::new(config, store, candidate)),
+            Role::Control => Box::new(control::ControlNode::new(config, store)),
+            Role::Discovery => Box::new(discovery::DiscoveryNode::new(config, store, candidate)),
+        };
+        Self { role, step }
+    }
+
+    /// The serving path: lets the request in if that takes nothing but this worker's memory.
+    /// Otherwise call [`Node::on_request`].
+    pub fn admit_at_once(&mut self, id: StreamId) -> bool {
+        self.role.admit_at_once(id)
+    }
+
+    pub fn on_request(&mut self, id: StreamId, request: &dyn Request) -> Verdict {
+        self.role.on_request(id, request, &mut self.step)
+    }
+
+    /// The headers of a reply are passing. Says whether to add `x-lameduck: leaving`. Has no effects.
+    pub fn on_reply_head(&mut self, id: StreamId, reply: &dyn ReplyHead) -> bool {
+        self.role.on_reply(id, reply)
+    }
+
+    /// [`Node::on_reply_head`] for a host in which every reply is the app's.
+    pub fn on_reply(&mut self, id: StreamId, is_event_stream: &dyn Fn() -> bool) -> bool {
+        self.on_reply_head(id, &AppReply(is_event_stream))
+    }
+
+    /// The stream is over, however it ended. Has no effects.
+    pub fn on_stream_end(&mut self, id: StreamId) {
+        self.role.on_stream_end(id);
+    }
+
+    /// `is_long_stream` is asked only during a drain, about streams that are in flight.
+    pub fn tick(&mut self, now: Millis, is_long_stream: &dyn Fn(StreamId) -> bool) {
+        self.step.now = now;
+        self.role.tick(is_long_stream, &mut self.step);
+    }
+
+    pub fn on_call_result(&mut self, ticket: Ticket, result: &CallResult, now: Millis) {
+        self.step.now = now;
+        self.role.on_call_result(ticket, result, &mut self.step);
+    }
+
+    /// A reload has replaced this node, or the filter was taken out, or Envoy is exiting. They look alike, so
+    /// the instance stays registered.
+    pub fn leave(&mut self, now: Millis) {
+        self.step.now = now;
+        self.role.leave(&mut self.step);
+    }
+
+    /// `None`: no tick is needed until the next request.
+    pub fn tick_period(&self) -> Option<Millis> {
+        self.role.tick_period(self.step.now)
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.step.effects)
+    }
+}
+
+struct AppReply<'a>(&'a dyn Fn() -> bool);
+
+impl ReplyHead for AppReply<'_> {
+    fn is_event_stream(&self) -> bool {
+        self.0()
+    }
+
+    fn is_from_app(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,133 @@
+//! Each gate reports its counts in a slot of its own. Slots are reused, because keys cannot be deleted.
+
+use super::wire::{self, stored_as};
+use super::{RecentAbandons, Record, Store, Tally, key};
+use crate::{Millis, SECOND};
+
+/// A gate reports at every tick, so one that has not for this long has trapped or is stuck.
+const SILENT_AFTER: Millis = 3 * SECOND;
+const MAX_SLOTS: usize = 4096;
+
+#[derive(Debug, Clone, PartialEq, Default)]
+pub(crate) struct Report {
+    /// `None` once the gate has left in good order.
+    pub owner: Option<u64>,
+    pub at: Millis,
+    /// The latest state that this gate obeys.
+    pub epoch: u64,
+    pub in_flight: usize,
+    pub stalled: usize,
+    pub relaying: usize,
+    /// When the app last answered one of this gate's requests, to within a tick.
+    pub app_answered_at: Millis,
+    /// These two stay with the slot, so that a reload loses no count.
+    pub tally: Tally,
+    pub abandons: RecentAbandons,
+}
+
+stored_as!(Report => wire::Report { owner, at, epoch, in_flight, stalled, relaying, app_answered_at, tally, abandons });
+
+impl Report {
+    fn is_live(&self, now: Millis) -> bool {
+        self.owner.is_some() && now < self.at + SILENT_AFTER
+    }
+
+    /// A trapped VM's requests go on uncounted. They get `patience`, as counted ones would.
+    fn may_hold_requests(&self, now: Millis, patience: Millis) -> bool {
+        self.owner.is_some() && now < self.at + patience.max(SILENT_AFTER)
+    }
+}
+
+fn slot_record(id: &str, number: usize) -> Record<Report> {
+    Record::new(key(id, &format!("seat/{number}")))
+}
+
+pub(crate) struct ReportSlot {
+    record: Record<Report>,
+    owner: u64,
+}
+
+impl ReportSlot {
+    /// Takes the first free slot, and returns the counts that were left in it.
+    pub fn claim(store: &dyn Store, id: &str, owner: u64, now: Millis, patience: Millis) -> Option<(Self, Report)> {
+        (0..MAX_SLOTS).find_map(|number| {
+            let mut record = slot_record(id, number);
+            record.refresh(store);
+            let Report { tally, abandons, .. } = record.value.clone();
+            let report = Report { owner: Some(owner), at: now, tally, abandons, ..Report::default() };
+            let claimed = !record.value.may_hold_requests(now, patience) && record.swap(store, report.clone());
+            claimed.then_some((Self { record, owner }, report))
+        })
+    }
+
+    /// Fails if this gate was taken for dead and its slot given away.
+    pub fn write(&mut self, store: &dyn Store, report: Report) -> bool {
+        self.record.refresh(store) && self.record.value.owner == Some(self.owner) && self.record.swap(store, report)
+    }
+}
+
+/// Keeps a copy of every slot, so that it parses only those that have changed.
+pub(crate) struct ReportReader {
+    id: String,
+    slots: Vec<Record<Report>>,
+}
+
+impl ReportReader {
+    pub fn new(id: &str) -> Self {
+        Self { id: id.into(), slots: Vec::new() }
+    }
+
+    pub fn read(&mut self, store: &dyn Store, now: Millis) -> Reports {
+        let read = |number| {
+            if number == self.slots.len() {
+                self.slots.push(slot_record(&self.id, number));
+            }
+            let slot = self.slots.get_mut(number)?;
+            slot.refresh(store).then(|| slot.value.clone())
+        };
+        Reports { all: (0..MAX_SLOTS).map_while(read).collect(), now }
+    }
+}
+
+/// Every slot's report, at one moment.
+#[derive(Default)]
+pub(crate) struct Reports {
+    all: Vec<Report>,
+    now: Millis,
+}
+
+impl Reports {
+    pub fn live(&self) -> impl Iterator<Item = &Report> {
+        self.all.iter().filter(|report| report.is_live(self.now))
+    }
+
+    pub fn total(&self, count: fn(&Report) -> usize) -> usize {
+        self.live().map(count).sum()
+    }
+
+    /// Whether every gate has closed at `epoch` and holds no request.
+    pub fn is_empty_at(&self, epoch: u64, patience: Millis) -> bool {
+        let mut holders = self.all.iter().filter(|report| report.may_hold_requests(self.now, patience));
+        holders.all(|report| report.epoch >= epoch && report.in_flight == 0)
+    }
+
+    /// Whether no caller has come for `span`, in the departure `round` that began at `since`.
+    pub fn is_quiet_for(&self, span: Millis, round: u64, since: Millis) -> bool {
+        let quiet_at = self.tally(round, since).last_arrival.max(since) + span;
+        // Only a report made after that moment shows that no request came before it.
+        span == 0 || (self.now >= quiet_at && self.live().all(|report| report.at >= quiet_at))
+    }
+
+    pub fn app_answered_at(&self) -> Millis {
+        self.all.iter().map(|report| report.app_answered_at).max().unwrap_or(0)
+    }
+
+    /// The sum for the departure `round`, which began at `since`.
+    pub fn tally(&self, round: u64, since: Millis) -> Tally {
+        // A gate that left before the departure has no tally of it, but its callers may have given up shortly before.
+        Tally::sum(self.all.iter().map(|report| match report.tally.round == round {
+            true => report.tally.clone(),
+            false => Tally::begin(round, report.abandons.count_at(since)),
+        }))
+    }
+}

@@ -1,0 +1,87 @@
+//! The little that a gate needs to know of the lifecycle.
+
+use super::Lease;
+use super::wire::{self, Stored, stored_as};
+use crate::Millis;
+use crate::config::Warmup;
+use crate::phase::{AppState, DepartureStage, Phase};
+
+/// The share with which a warm-up begins, in percent.
+pub(crate) const COLDEST: u8 = 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
+pub(crate) struct InstanceState {
+    pub app: AppState,
+    pub departure: DepartureStage,
+    /// Rises with every change of either. A gate reports the epoch that it obeys.
+    pub epoch: u64,
+    /// When the phase began.
+    pub since: Millis,
+    /// Numbers the departures.
+    pub round: u64,
+    /// Since when the requests in flight are to be cut.
+    pub cutting_since: Option<Millis>,
+    /// When the app last went from starting to ready.
+    pub cold_at: Millis,
+}
+
+impl InstanceState {
+    pub fn phase(&self) -> Phase {
+        Phase::of(self.app, self.departure)
+    }
+
+    pub fn is_departing(&self) -> bool {
+        self.departure != DepartureStage::Staying
+    }
+
+    /// Whether no request may reach the app, ready or not.
+    pub fn is_closed(&self) -> bool {
+        matches!(self.departure, DepartureStage::Draining | DepartureStage::Drained)
+    }
+
+    /// The instance's share of its full traffic, in percent.
+    pub fn warmth(&self, warmup: &Warmup, now: Millis) -> u8 {
+        let elapsed = (now.saturating_sub(self.cold_at) * 100).checked_div(warmup.duration.0).unwrap_or(100);
+        elapsed.clamp(COLDEST.into(), 100) as u8
+    }
+}
+
+impl Stored for InstanceState {
+    type Wire = wire::InstanceState;
+
+    fn to_wire(&self) -> Self::Wire {
+        let Self { app, epoch, since, round, cutting_since, cold_at, .. } = *self;
+        wire::InstanceState { phase: self.phase(), app: Some(app), epoch, since, round, cutting_since, cold_at }
+    }
+
+    fn from_wire(wire: Self::Wire) -> Self {
+        let wire::InstanceState { phase, app, epoch, since, round, cutting_since, cold_at } = wire;
+        // Version 0.1 writes only the phase, and takes a departing app for ready. The next probe corrects that.
+        let departing_app = app.unwrap_or(AppState::Ready);
+        let (app, departure) = match phase {
+            Phase::Starting => (AppState::Starting, DepartureStage::Staying),
+            Phase::Serving => (AppState::Ready, DepartureStage::Staying),
+            Phase::Unready => (AppState::Unready, DepartureStage::Staying),
+            Phase::Leaving => (departing_app, DepartureStage::Leaving),
+            Phase::Draining => (departing_app, DepartureStage::Draining),
+            Phase::Drained => (departing_app, DepartureStage::Drained),
+        };
+        Self { app, departure, epoch, since, round, cutting_since, cold_at }
+    }
+}
+
+/// The head of the lifecycle's record. A gate reads no further, and never writes through it.
+#[derive(Clone, PartialEq, Default)]
+pub(crate) struct GateView {
+    pub lease: Lease,
+    pub state: InstanceState,
+}
+
+stored_as!(GateView => wire::GateView { lease, state });
+
+/// Whom Envoy could relay a request to right now.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Siblings {
+    pub any: bool,
+    pub warm: bool,
+}

@@ -1,0 +1,47 @@
+//! The records `catalog` and `<catalog>/<service>`.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Lease;
+use crate::Millis;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Catalog {
+    pub lease: Lease,
+    pub services: BTreeMap<String, Summary>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Summary {
+    pub asked_at: Millis,
+    pub list: Option<Digest>,
+    pub is_in_envoy: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Digest {
+    pub version: u64,
+    pub is_empty: bool,
+    pub has_warm: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct EndpointList {
+    pub version: u64,
+    pub endpoints: Vec<Endpoint>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Endpoint {
+    pub ip: IpAddr,
+    pub port: u16,
+    pub weight: u32,
+    pub warming: bool,
+}

@@ -1,0 +1,105 @@
+//! The status document, with which the control API answers. `docs/control-api.md` explains each field.
+//!
+//! A field that a released module does not send has a default, so a client can read any version's status.
+
+use serde::{Deserialize, Serialize};
+
+use crate::phase::{AppState, Phase};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub phase: Phase,
+    #[serde(default)]
+    pub app: AppState,
+    pub in_flight: usize,
+    pub stalled: usize,
+    pub relaying: usize,
+    pub gates: usize,
+    pub budget_s: u64,
+    #[serde(default)]
+    pub proxy_budget_s: u64,
+    pub registry: Option<RegistryStatus>,
+    pub readiness: Option<ReadinessStatus>,
+    pub trigger: TriggerStatus,
+    pub hooks: HooksStatus,
+    pub drain: Option<DrainStatus>,
+    /// Why the call that this answers has failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RegistryStatus {
+    pub state: RegistryState,
+    pub last_error: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RegistryState {
+    Pending,
+    Announced,
+    Listed,
+    Removed,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ReadinessStatus {
+    pub last_error: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TriggerStatus {
+    pub set: bool,
+    pub last_error: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HooksStatus {
+    pub running: bool,
+    /// Oldest first.
+    pub failed: Vec<HookCall>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HookCall {
+    pub phase: Phase,
+    pub cluster: String,
+    /// Without its query, which may hold a secret.
+    pub path: String,
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DrainStatus {
+    pub outcome: Option<DrainOutcome>,
+    pub deregistered: bool,
+    #[serde(default)]
+    pub proxy_may_stop: bool,
+    /// The least that is left of the wait, while a drain is in `leaving`.
+    pub wait_left_s: Option<u64>,
+    pub served_late: u64,
+    pub refused: u64,
+    pub relayed: u64,
+    pub cut: u64,
+    #[serde(default)]
+    pub abandoned: u64,
+    /// Latest first.
+    pub late_callers: Vec<LateCaller>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DrainOutcome {
+    Clean,
+    Timeout,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LateCaller {
+    pub address: String,
+    pub requests: u64,
+    /// Counted from the removal.
+    pub last_seen_s: f64,
+}

@@ -1,0 +1,106 @@
+//! The second milestone of a drain: when the proxy may stop.
+
+use serde_json::{Value, json};
+
+use crate::sidecar::{Sidecar, assert_within};
+use crate::test;
+use crate::world::outside::Fate;
+use crate::world::stream::Visit;
+
+fn lingering() -> Value {
+    json!({ "drain": { "linger": "8s" } })
+}
+
+/// How long from now until `POST /drain?until=proxy` answers, while `meanwhile` runs every 500 ms.
+fn time_until_the_proxy_may_stop(sidecar: &mut Sidecar, mut meanwhile: impl FnMut(&mut Sidecar, u64)) -> u64 {
+    let (start, drain) = (sidecar.now, sidecar.begin("/drain?until=proxy"));
+    while sidecar.stream(drain).is_open() {
+        let elapsed = sidecar.now - start;
+        meanwhile(sidecar, elapsed);
+        sidecar.run(500);
+    }
+    let (code, status) = sidecar.answer_to(drain);
+    assert_eq!((code, &status["drain"]["proxy_may_stop"]), (200, &json!(true)));
+    sidecar.stream(drain).since - start
+}
+
+#[test]
+fn the_proxy_lingers_from_the_removal() {
+    let mut sidecar = Sidecar::serving(lingering());
+    let start = sidecar.now;
+    let status = sidecar.post("/drain").1;
+    assert_eq!((&status["drain"]["proxy_may_stop"], &status["proxy_budget_s"]), (&json!(false), &json!(34)));
+    let first = sidecar.now - start;
+    assert_within(first + time_until_the_proxy_may_stop(&mut sidecar, |_, _| {}), 8000..=8600);
+}
+
+#[test]
+fn it_waits_until_no_caller_has_come_for_two_seconds_but_not_for_health_checks() {
+    let mut sidecar = Sidecar::serving(lingering());
+    let call = |sidecar: &mut Sidecar, elapsed| {
+        sidecar.visit(1, Visit::local("GET", if elapsed <= 10_000 { "/orders" } else { "/ready?from=balancer" }));
+    };
+    assert_within(time_until_the_proxy_may_stop(&mut sidecar, call), 12_000..=12_300);
+}
+
+#[test]
+fn it_waits_for_stalled_requests() {
+    let mut sidecar = Sidecar::drained(json!({ "gate": { "draining": "stall", "stall_timeout": "7s" } }));
+    sidecar.request(1, 10);
+    assert_within(time_until_the_proxy_may_stop(&mut sidecar, |_, _| {}), 7000..=7200);
+}
+
+#[test]
+fn callers_that_never_stop_or_a_registry_that_is_down_hold_it_only_to_its_budget() {
+    let mut called = Sidecar::serving(lingering());
+    assert_within(time_until_the_proxy_may_stop(&mut called, |sidecar, _| _ = sidecar.request(1, 10)), 34_000..=34_200);
+    let mut unheard = Sidecar::serving(lingering());
+    unheard.disturb("nacos", Fate::refused());
+    assert_within(time_until_the_proxy_may_stop(&mut unheard, |_, _| {}), 34_000..=34_200);
+}
+
+#[test]
+fn an_instance_that_was_never_callable_does_not_linger() {
+    let mut sidecar = Sidecar::starting(lingering());
+    assert_within(time_until_the_proxy_may_stop(&mut sidecar, |_, _| {}), 2000..=2300);
+}
+
+#[test]
+fn a_second_drain_lingers_for_the_callers_of_the_first() {
+    let mut sidecar = Sidecar::serving(lingering());
+    let start = sidecar.now;
+    sidecar.post("/drain");
+    sidecar.outside.app_is_stopped = true;
+    sidecar.post("/resume");
+    let first = sidecar.now - start;
+    assert_within(first + time_until_the_proxy_may_stop(&mut sidecar, |_, _| {}), 8000..=8600);
+}
+
+#[test]
+fn with_neither_an_app_nor_a_sibling_nothing_waits_but_the_removal() {
+    let mut sidecar = Sidecar::serving(lingering());
+    sidecar.outside.app_is_stopped = true;
+    sidecar.post("/exited");
+    assert_within(time_until_the_proxy_may_stop(&mut sidecar, |sidecar, _| _ = sidecar.request(1, 10)), 0..=500);
+    assert!(!sidecar.is_registered());
+}
+
+#[test]
+fn a_wrong_query_names_its_fault_and_starts_nothing() {
+    let mut sidecar = Sidecar::serving(json!({}));
+    for (query, fault) in
+        [("until=envoy", "until takes"), ("restart=yes", "restart takes"), ("until=proxy&restart=1", "stays up")]
+    {
+        let (code, answer) = sidecar.post(&format!("/drain?{query}"));
+        assert!(code == 400 && answer["error"].as_str().unwrap().contains(fault), "{answer}");
+    }
+    assert_eq!(sidecar.phase(), "serving");
+}
+
+#[test]
+fn the_status_counts_the_wait_down() {
+    let mut sidecar = Sidecar::serving(json!({ "drain": { "min_wait": "5s" } }));
+    sidecar.post("/drain?wait=false");
+    sidecar.run(2000);
+    assert_eq!(sidecar.status()["drain"]["wait_left_s"], 3);
+}

@@ -1,0 +1,104 @@
+//! What counts as ready, as slow and as a restart.
+
+use lameduck::http::{CallResult, Failure};
+use serde_json::{Value, json};
+
+use crate::sidecar::{Sidecar, assert_within};
+use crate::test;
+use crate::world::outside::{Fate, reply};
+
+/// The probe's error, or `None` if the app is ready.
+fn verdict_on(readiness: Value, answer: CallResult) -> Option<String> {
+    let mut sidecar = Sidecar::new(json!({ "readiness": readiness }));
+    sidecar.disturb("app", Fate::intercepted(answer));
+    sidecar.run(1000);
+    let error = sidecar.status()["readiness"]["last_error"].as_str().map(String::from);
+    assert_eq!(sidecar.phase() == "serving", error.is_none());
+    error
+}
+
+#[test]
+fn ready_is_a_2xx_whose_json_does_not_say_down() {
+    let nested = r#"{"status":"UP","components":{"db":{"status":"DOWN"}}}"#;
+    for (status, body) in
+        [(200, ""), (204, ""), (200, "DOWN"), (200, r#"["DOWN"]"#), (200, nested), (200, r#"{"status":0}"#)]
+    {
+        assert_eq!(verdict_on(json!({}), reply(status, body)), None, "{body}");
+    }
+    for (status, body, cause) in [
+        (200, r#"{"status":"DOWN"}"#, "HTTP 200 at /ready, whose status is DOWN"),
+        (200, r#"{"status":"out_of_service"}"#, "OUT_OF_SERVICE"),
+        (301, "", "HTTP 301 at /ready; probe the redirect's target"),
+        (404, "", "HTTP 404 at /ready"),
+    ] {
+        let error = verdict_on(json!({}), reply(status, body)).unwrap();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_page_that_is_too_large_to_read_is_judged_by_its_status() {
+    let mut sidecar = Sidecar::new(json!({}));
+    sidecar.network = Box::new(|call| match call.body_limit {
+        Some(limit) if call.cluster == "app" => Fate::intercepted(Err(Failure::TooLarge(limit))),
+        _ => Fate::PROMPT,
+    });
+    assert_within(sidecar.run_to("serving"), 0..=50);
+}
+
+#[test]
+fn grpc_is_ready_only_when_serving_and_tcp_at_any_answer() {
+    let (grpc, tcp) = (json!({ "path": null, "grpc": "" }), json!({ "path": null, "tcp": true }));
+    assert_eq!(verdict_on(grpc.clone(), reply(200, [0, 0, 0, 0, 2, 8, 1])), None);
+    for answer in
+        [reply(200, [0, 0, 0, 0, 2, 8, 2]), reply(200, [0; 5]), reply(200, ""), reply(200, "<html>"), reply(404, "")]
+    {
+        assert!(verdict_on(grpc.clone(), answer).unwrap().contains("gRPC"));
+    }
+    assert_eq!(verdict_on(tcp.clone(), reply(501, "")), None);
+    assert!(verdict_on(tcp, Fate::refused().instead.unwrap()).unwrap().contains("connection refused"));
+}
+
+#[test]
+fn the_first_path_that_is_not_404_counts() {
+    let mut sidecar = Sidecar::new(json!({ "readiness": { "path": ["/first", "/second"] } }));
+    let first_answers = |status| -> Box<dyn FnMut(&lameduck::http::Call) -> Fate> {
+        Box::new(move |call| if call.path == "/first" { Fate::intercepted(reply(status, "")) } else { Fate::PROMPT })
+    };
+    sidecar.network = first_answers(404);
+    assert_within(sidecar.run_to("serving"), 0..=50);
+    sidecar.run(5000);
+    assert_eq!(sidecar.calls_to("app").iter().filter(|sent| sent.call.path == "/first").count(), 1);
+    sidecar.network = first_answers(503);
+    assert_within(sidecar.run_to("unready"), 5000..=6000);
+}
+
+#[test]
+fn a_probe_that_times_out_counts_only_while_the_app_answers_nothing_else() {
+    let mut sidecar = Sidecar::serving(json!({ "readiness": { "interval": null } }));
+    sidecar.disturb("app", Fate::LOST);
+    for _ in 0..30 {
+        sidecar.request(2, 10);
+        sidecar.run(2000);
+    }
+    assert_eq!(sidecar.phases(), ["starting", "serving"]);
+    assert!(sidecar.has_logged("no answer in 3s, while the app answers other requests"));
+    assert_within(2000 + sidecar.run_to("unready"), 9000..=13_000);
+}
+
+#[test]
+fn neither_timeouts_nor_a_few_failing_answers_are_a_restart() {
+    for (fate, span, restarts) in [
+        (Fate::LOST, 20_000, false),
+        (Fate::intercepted(reply(500, "")), 400, false),
+        (Fate::intercepted(reply(500, "")), 800, true),
+        (Fate::refused(), 300, true),
+    ] {
+        let mut sidecar = Sidecar::drained(json!({}));
+        sidecar.disturb("app", fate);
+        sidecar.run(span);
+        sidecar.heal();
+        sidecar.run(5000);
+        assert_eq!((sidecar.phase() == "serving", sidecar.is_registered()), (restarts, restarts), "after {span}");
+    }
+}
