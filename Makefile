@@ -52,7 +52,7 @@ test-e2e: build traps
 
 test-all: test dist ## Also Eureka, Consul, Spring callers, the deploy recipes and the oldest Envoy
 	@$(CARGO) build --locked --package e2e --example clock_preload
-	@$(E2E) --test registries --test gateway --test deploy --test clock
+	@$(E2E) --test registries --test gateway --test deploy --test clock --test compatibility
 	@oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest" && $(E2E) --test filter --test relay
 
 test-compose: build ## Run the compose file in a private Docker engine (Linux, as root)

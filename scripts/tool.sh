@@ -165,7 +165,10 @@ kube-apiserver | kubectl)
         "kubernetes-server=$KUBERNETES" "kubernetes-client=$KUBERNETES"
     ;;
 istio-crds) from_go_module istio.io/api "$ISTIO" kubernetes/customresourcedefinitions.gen.yaml ;;
-grpcio) from_wheel grpcio-1.76.0 grpc "install python3 with pip, for the gRPC client of the tests" grpcio==1.76.0 ;;
+grpcio)
+    from_wheel grpcio-health-1.76.0 grpc "install python3 with pip, for the gRPC peers of the tests" \
+        grpcio-health-checking==1.76.0
+    ;;
 ruff) from_wheel ruff-0.14.0 bin/ruff "install python3 with pip, which can fetch ruff" ruff==0.14.0 ;;
 consul) conda_program consul 1.7.3 ;;
 crane) conda_program crane 0.21.6 ;;

@@ -100,8 +100,8 @@ fn read_grpc(reply: &Reply) -> (ProbeAnswer, String) {
     let message = reply.body.get(GRPC_PREFIX..).filter(|_| reply.is_success());
     let cause = match message.and_then(|message| HealthCheckResponse::decode(message).ok()) {
         Some(HealthCheckResponse { status: GRPC_SERVING }) => return (ProbeAnswer::Ready, String::new()),
-        Some(_) => "the gRPC health check does not say SERVING",
-        None if reply.status == 404 => "the gRPC health service is missing, or does not know readiness.grpc",
+        Some(_) => "the gRPC health check does not say SERVING for readiness.grpc",
+        None if reply.status == 404 => "the gRPC health service is missing, or does not say SERVING for readiness.grpc",
         None => "no gRPC health reply; check that the cluster speaks HTTP/2",
     };
     (ProbeAnswer::Failing, cause.into())

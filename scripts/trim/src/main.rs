@@ -1,5 +1,5 @@
 //! The SDK exports every proxy-wasm callback, and Envoy calls whichever it finds, for each request and
-//! each body chunk. This keeps only those that the filter implements.
+//! each body chunk. This keeps only those that the filter implements, and the function names that help to read a trap.
 
 use anyhow::{Context, Result, bail};
 
@@ -29,5 +29,15 @@ fn main() -> Result<()> {
         module.exports.delete(export);
     }
     walrus::passes::gc::run(&mut module);
+    for function in module.funcs.iter_mut() {
+        function.name = function.name.as_deref().and_then(own_name);
+    }
     module.emit_wasm_file(output).with_context(|| format!("writing {output}"))
+}
+
+/// The names of all the libraries' functions would take 150 KiB more, and the log names the line that panicked.
+fn own_name(symbol: &str) -> Option<String> {
+    let name = format!("{:#}", rustc_demangle::demangle(symbol));
+    let path = name.trim_start_matches('<');
+    ((path.starts_with("lameduck") || path.starts_with("proxy_")) && !path.contains("serde")).then_some(name)
 }

@@ -1,6 +1,7 @@
 //! An Envoy configuration: a shipped file, moved to free loopback ports and patched for one run.
 
 use std::net::IpAddr;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -28,7 +29,12 @@ pub fn find_all<'a>(value: &'a mut Value, name: &str) -> Vec<&'a mut Value> {
 impl EnvoyConfig {
     /// A file under `envoy/`.
     pub fn shipped(name: &str) -> Self {
-        let mut config = Self(read_yaml(&format!("envoy/{name}")));
+        Self::from_file(&crate::in_repository("envoy").join(name))
+    }
+
+    /// With the module that `make build` wrote.
+    pub fn from_file(path: &Path) -> Self {
+        let mut config = Self(read_yaml(path.to_str().unwrap()));
         config.use_module("dist/lameduck.wasm");
         config
     }

@@ -16,6 +16,8 @@ pub struct Launch {
     pub workers: u32,
     /// Delivers listeners and clusters through watched files, so that [`Envoy::reload`] can replace them.
     pub reloadable: bool,
+    /// Turns hot restart on.
+    pub restart_epoch: Option<u32>,
     pub arguments: Vec<String>,
     pub environment: Vec<(String, String)>,
     /// A program and its arguments to run Envoy under.
@@ -25,7 +27,14 @@ pub struct Launch {
 impl Default for Launch {
     fn default() -> Self {
         let environment = vec![("INSTANCE_IP".into(), "127.0.0.1".into())];
-        Self { workers: 4, reloadable: false, arguments: Vec::new(), environment, wrapper: Vec::new() }
+        Self {
+            workers: 4,
+            reloadable: false,
+            restart_epoch: None,
+            arguments: Vec::new(),
+            environment,
+            wrapper: Vec::new(),
+        }
     }
 }
 
@@ -72,7 +81,13 @@ impl Envoy {
         let words: Vec<_> = launch.wrapper.iter().map(Into::into).chain([crate::tool("envoy")]).collect();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).arg("--config-path").arg(path);
-        command.args(["--disable-hot-restart", "--concurrency", &launch.workers.to_string()]);
+        match launch.restart_epoch {
+            Some(epoch) => {
+                command.args(["--base-id", &config.admin_port().to_string(), "--restart-epoch", &epoch.to_string()])
+            }
+            None => command.arg("--disable-hot-restart"),
+        };
+        command.args(["--concurrency", &launch.workers.to_string()]);
         command.args(["--log-level", "warn", "--component-log-level", "wasm:info"]);
         command.args(&launch.arguments).envs(launch.environment.iter().cloned());
         Self { process: Process::start("Envoy", command), admin_port: config.admin_port(), directory }

@@ -1,7 +1,9 @@
-//! A real gRPC client: Python's `grpcio`, calling the test app's echo method.
+//! Real gRPC peers, from Python's `grpcio`: a client of the test app's echo method, and a health server.
 
 use std::net::SocketAddr;
 use std::process::Command;
+
+use crate::process::Process;
 
 /// `OK <message>`, or the name of the status code.
 pub fn call(address: SocketAddr, message: &str) -> String {
@@ -11,6 +13,14 @@ pub fn call(address: SocketAddr, message: &str) -> String {
 /// With a retry policy for UNAVAILABLE in the channel's service config.
 pub fn call_with_retries(address: SocketAddr, message: &str) -> String {
     run(address, message, "retry")
+}
+
+/// A real server with the standard health service and no other.
+pub fn health_server(address: SocketAddr) -> Process {
+    let mut command = Command::new(crate::tool("python3"));
+    command.arg(crate::in_repository("tests/e2e/grpc_health_server.py")).arg(address.to_string());
+    command.env("PYTHONPATH", crate::tool("grpcio").parent().unwrap());
+    Process::start("the gRPC server", command)
 }
 
 fn run(address: SocketAddr, message: &str, mode: &str) -> String {

@@ -29,6 +29,11 @@ pub fn tool(name: &str) -> PathBuf {
     path_from_script("scripts/tool.sh", &[name])
 }
 
+/// The last release's files, with its module built.
+pub fn released() -> PathBuf {
+    path_from_script("scripts/released.sh", &[])
+}
+
 /// A jar of `tests/java`, built if it is out of date.
 pub fn jar(name: &str) -> PathBuf {
     path_from_script("scripts/java.sh", &[]).join(format!("{name}.jar"))

@@ -40,7 +40,10 @@ impl Gateway {
     }
 
     pub fn adjusted(registry: &RegistryClient, adjust: impl FnOnce(&mut EnvoyConfig)) -> Self {
-        let mut config = EnvoyConfig::shipped("gateway.yaml");
+        Self::of(EnvoyConfig::shipped("gateway.yaml"), registry, adjust)
+    }
+
+    pub fn of(mut config: EnvoyConfig, registry: &RegistryClient, adjust: impl FnOnce(&mut EnvoyConfig)) -> Self {
         let (traffic, discovery) = (loopback(free_port()), loopback(free_port()));
         for (from, to) in [(8080, traffic.port()), (9901, free_port()), (9902, discovery.port()), (8848, registry.port)]
         {

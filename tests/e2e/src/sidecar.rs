@@ -33,7 +33,11 @@ impl Plan {
 
     /// A file with the ports and the listener names of `envoy/sidecar.yaml`.
     pub fn shipped(name: &str) -> Self {
-        let mut config = EnvoyConfig::shipped(name);
+        Self::from_file(&crate::in_repository("envoy").join(name))
+    }
+
+    pub fn from_file(path: &std::path::Path) -> Self {
+        let mut config = EnvoyConfig::from_file(path);
         let (app, traffic, control) = (App::stopped(), loopback(free_port()), loopback(free_port()));
         let moves = [(8080, traffic.port()), (8081, app.port), (9901, free_port()), (9902, control.port())];
         moves.into_iter().chain([(8848, free_port())]).for_each(|(from, to)| config.move_port(from, to));
@@ -137,6 +141,14 @@ impl Sidecar {
     pub fn start_envoy(&mut self) {
         self.envoy = Envoy::start(&self.config, &self.launch);
         self.wait_for_gates();
+    }
+
+    /// Starts the next Envoy of a hot restart, and returns the old one once its sockets are the new one's.
+    pub fn hot_restart(&mut self) -> Envoy {
+        self.launch.restart_epoch = self.launch.restart_epoch.map(|epoch| epoch + 1);
+        let old = std::mem::replace(&mut self.envoy, Envoy::spawn(&self.config, &self.launch));
+        wait::until("the old process has heard of the new", || old.process.log().contains("has taken over"));
+        old
     }
 
     /// Reloads with a JSON merge patch for the gate's settings.

@@ -2,11 +2,14 @@
 
 mod configuration;
 mod control;
+mod departures;
 mod faults;
 mod gate;
 mod hooks;
+mod hot_restart;
 mod invariants;
 mod observability;
+mod probes;
 mod protocols;
 mod reloads;
 mod restart;

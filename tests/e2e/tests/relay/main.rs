@@ -1,6 +1,7 @@
 //! `envoy/relay.yaml` in real Envoys, against r-nacos.
 
 mod crash;
+mod departures;
 mod hops;
 mod requests;
 mod restart;
