@@ -216,7 +216,7 @@ static_resources:
                           "@type": type.googleapis.com/google.protobuf.Struct
                           # Every key is in docs/configuration.md.
                           value:
-                            readiness: { cluster: app, path: /actuator/health }
+                            readiness: { cluster: app, path: [/actuator/health/readiness, /actuator/health] }
                             registry:
                               kind: nacos
                               cluster: registry
@@ -224,10 +224,11 @@ static_resources:
                               ip: "${INSTANCE_IP}"
                               port: 8080
                             gate: { starting: relay, unready: relay, draining: relay, bypass: [/actuator/] }
-                            drain: { inspect_replies: true, min_wait: 0s }
+                            drain: { inspect_replies: true, wait_with_sibling: 0s }
                             hooks:
                               serving: [{ cluster: admin, path: /healthcheck/ok, timeout: 1s }]
                               leaving: [{ cluster: admin, path: /healthcheck/fail, timeout: 1s }]
+                            hot_restart: { cluster: control }
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -442,6 +443,7 @@ static_resources:
             # Longer than the 20 s for which a poll is held.
             request_timeout: 30s
 
+    # Envoy's way to its own control listener.
     - name: control
       connect_timeout: 1s
       load_assignment:

@@ -115,7 +115,7 @@ static_resources:
                           "@type": type.googleapis.com/google.protobuf.Struct
                           # Every key is in docs/configuration.md.
                           value:
-                            readiness: { cluster: app, path: /actuator/health }
+                            readiness: { cluster: app, path: [/actuator/health/readiness, /actuator/health] }
                             registry:
                               kind: nacos
                               cluster: registry
@@ -125,6 +125,7 @@ static_resources:
                             hooks:
                               serving: [{ cluster: admin, path: /healthcheck/ok, timeout: 1s }]
                               leaving: [{ cluster: admin, path: /healthcheck/fail, timeout: 1s }]
+                            hot_restart: { cluster: control }
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -217,6 +218,15 @@ static_resources:
         # The port is then chosen at the connect, as without a source address, and ports do not run out sooner.
         socket_options: [{ description: IP_BIND_ADDRESS_NO_PORT, level: 0, name: 24, int_value: 1 }]
       load_assignment: { cluster_name: app_remote, endpoints: [{ lb_endpoints: *app }] }
+
+    # Envoy's way to its own control listener.
+    - name: control
+      connect_timeout: 1s
+      load_assignment:
+        cluster_name: control
+        endpoints:
+          - lb_endpoints:
+              - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 9902 } } }
 
     # For the hooks that make Envoy close kept-alive connections.
     - name: admin

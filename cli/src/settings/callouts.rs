@@ -7,7 +7,7 @@ use super::sources::items;
 use super::url::{Endpoint, Url};
 
 /// Spring's `/actuator/health` can pass long before the app has started, so its readiness path comes first.
-const SPRING_PATHS: &str = "/actuator/health";
+const SPRING_PATHS: [&str; 2] = ["/actuator/health/readiness", "/actuator/health"];
 
 /// The clusters that the probe and the hooks need, beyond `app` and `admin`.
 pub(super) struct Callouts {

@@ -23,7 +23,7 @@ pub(super) fn gate(sources: &mut Sources, cover: Cover, callouts: &mut Callouts)
     let mut filter = match cover {
         Cover::Relay => json!({
             "gate": { "starting": "relay", "unready": "relay", "draining": "relay", "bypass": ["/actuator/"] },
-            "drain": { "min_wait": "0s", "inspect_replies": true },
+            "drain": { "wait_with_sibling": "0s", "inspect_replies": true },
         }),
         Cover::Hold => json!({ "gate": { "starting": "stall", "draining": "stall" } }),
         Cover::Refuse => json!({}),

@@ -98,7 +98,12 @@ impl Flags {
                 }
                 (true, ..) => Cover::Hold,
             };
-            (filter::gate(sources, cover, &mut callouts)?, Vec::new())
+            let mut filter = filter::gate(sources, cover, &mut callouts)?;
+            // `run` turns Envoy's hot restart off, which spares it a call each second.
+            if purpose == Purpose::Print {
+                filter["hot_restart"] = json!({ "cluster": "control" });
+            }
+            (filter, Vec::new())
         };
         if !sections.is_empty() {
             filter["registry"] = if sections.len() == 1 { sections.remove(0) } else { sections.into() };

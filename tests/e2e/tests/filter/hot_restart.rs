@@ -13,8 +13,6 @@ fn a_drain_waits_for_the_old_process_which_closes_its_gate_and_never_lists_again
     let registry = Registry::running(Kind::Nacos);
     let settings = json!({ "registry": { "heartbeat": "200ms" }, "drain": { "timeout": "10m" } });
     let mut plan = Plan::registered(&registry.client).hurried().workers(2).patch(settings);
-    plan.config.set_cluster("control", plan.control.port());
-    plan.config.patch("traffic", json!({ "hot_restart": { "cluster": "control" } }));
     plan.launch.restart_epoch = Some(0);
     let mut sidecar = plan.serving();
     let mut inside = hold_request(&sidecar);
