@@ -48,11 +48,13 @@ test-core:
 		$(CARGO) test --locked --package lameduck --no-default-features --test core $(WASM)
 
 test-e2e: build traps
-	@$(E2E) --test filter --test relay
+	@$(CARGO) test --locked --package lameduck-cli --test config
+	@$(E2E) --test filter --test relay --test transparent
+	@oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest" && $(E2E) --test transparent
 
 test-all: test dist ## Also Eureka, Consul, Spring callers, the deploy recipes and the oldest Envoy
 	@$(CARGO) build --locked --package e2e --example clock_preload
-	@$(E2E) --test registries --test gateway --test deploy --test clock --test compatibility
+	@$(E2E) --test peers --test registries --test gateway --test deploy --test clock --test compatibility
 	@oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest" && $(E2E) --test filter --test relay
 
 test-compose: build ## Run the compose file in a private Docker engine (Linux, as root)

@@ -14,6 +14,14 @@ ruff=$(scripts/tool.sh ruff)
 "$ruff" check --no-cache --line-length 120 .
 "$ruff" format --no-cache --line-length 120 --check .
 
+go=$(scripts/tool.sh go)
+git ls-files -z '*.go' | xargs -0 -n 1 "$go" vet
+unformatted=$(git ls-files -z '*.go' | xargs -0 "$("$go" env GOROOT)/bin/gofmt" -d)
+[ -z "$unformatted" ] || { echo "$unformatted" >&2 && exit 1; }
+
+oxlint=$(scripts/tool.sh oxlint)
+git ls-files -z '*.js' '*.mjs' | xargs -0 "$oxlint" --deny-warnings
+
 # Building the Java fixtures runs javac's -Xlint and Checkstyle.
 scripts/java.sh >/dev/null
 

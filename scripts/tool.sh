@@ -170,6 +170,10 @@ grpcio)
         grpcio-health-checking==1.76.0
     ;;
 ruff) from_wheel ruff-0.14.0 bin/ruff "install python3 with pip, which can fetch ruff" ruff==0.14.0 ;;
+gunicorn) from_wheel gunicorn-23.0.0 gunicorn "install python3 with pip, which can fetch gunicorn" gunicorn==23.0.0 ;;
+go) conda_program go 1.26 ;;
+oxlint) conda_program oxlint 1.2.0 ;;
+nginx) conda_program nginx 1.29.7 ;;
 consul) conda_program consul 1.7.3 ;;
 crane) conda_program crane 0.21.6 ;;
 docker-compose) conda_program docker-compose 5.5.1 ;;

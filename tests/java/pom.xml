@@ -19,6 +19,7 @@
     <module>app/tomcat</module>
     <module>app/undertow</module>
     <module>caller</module>
+    <module>http-clients</module>
     <module>nacos-subscriber</module>
   </modules>
 

@@ -40,7 +40,8 @@ impl Callouts {
         if !section.contains_key("cluster") {
             // The filter's own calls to the cluster `app` are HTTP/1.1.
             let is_grpc = section.contains_key("grpc");
-            let cluster = if is_grpc { self.cluster("127.0.0.1", self.app_port, false, true) } else { "app".into() };
+            let cluster =
+                if is_grpc { self.endpoint("127.0.0.1", self.app_port, "grpc").cluster } else { "app".into() };
             section.insert("cluster".into(), json!(cluster));
         }
     }
@@ -80,27 +81,20 @@ impl Callouts {
             "tcp" => (json!({ "tcp": true }), self.app_port),
             _ => bail!("takes a URL that starts with http://, https://, grpc:// or tcp://"),
         };
-        let port = port.unwrap_or(default_port);
-        call["cluster"] = json!(self.cluster(host, port, url.scheme == "https", url.scheme == "grpc"));
-        if !["localhost", "127.0.0.1", "::1"].contains(&host.as_str()) {
-            call["authority"] =
-                json!(self.endpoints.iter().find(|it| call["cluster"] == it.cluster).map(|it| it.to_string()));
+        let endpoint = self.endpoint(host, port.unwrap_or(default_port), &url.scheme);
+        call["cluster"] = json!(endpoint.cluster);
+        if !endpoint.is_local() {
+            call["authority"] = json!(endpoint.to_string());
         }
         Ok(call)
     }
 
-    fn cluster(&mut self, host: &str, port: u16, tls: bool, http2: bool) -> String {
-        let scheme = if http2 {
-            "grpc"
-        } else if tls {
-            "https"
-        } else {
-            "http"
-        };
+    fn endpoint(&mut self, host: &str, port: u16, scheme: &str) -> Endpoint {
         let cluster = format!("{scheme}_{}_{port}", host.replace(['.', ':'], "_"));
-        if !self.endpoints.iter().any(|endpoint| endpoint.cluster == cluster) {
-            self.endpoints.push(Endpoint { cluster: cluster.clone(), host: host.into(), port, tls, http2 });
+        let endpoint = Endpoint { cluster, host: host.into(), port, tls: scheme == "https", http2: scheme == "grpc" };
+        if !self.endpoints.contains(&endpoint) {
+            self.endpoints.push(endpoint.clone());
         }
-        cluster
+        endpoint
     }
 }

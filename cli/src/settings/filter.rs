@@ -60,6 +60,20 @@ fn close_connections_on_leaving(hooks: &mut Value) {
     }
 }
 
+/// An `Authorization` header is a secret, unless it takes its value from a variable already.
+pub(super) fn conceal_probe_login(filter: &mut Value, variables: &mut Variables) -> Result<()> {
+    let Some(readiness) = filter.get_mut("readiness").and_then(Value::as_object_mut) else { return Ok(()) };
+    let mut headers = readiness.remove("headers").unwrap_or_default();
+    let mut names = headers.as_object().into_iter().flat_map(|headers| headers.keys());
+    let name = names.find(|name| name.eq_ignore_ascii_case("authorization")).map_or("authorization", |name| name);
+    let name = name.to_owned();
+    if !headers[&name].as_str().is_some_and(|value| value.contains("${")) {
+        variables.conceal(&mut headers, &name, "LAMEDUCK_READY_AUTHORIZATION")?;
+    }
+    readiness.extend((!headers.is_null()).then(|| ("headers".into(), headers)));
+    Ok(())
+}
+
 /// The registries, and the filter's section for each.
 pub(super) fn registries(sources: &mut Sources, variables: &mut Variables) -> Result<(Vec<Registry>, Vec<Value>)> {
     let mut sections = items(sources.take("registry"));

@@ -99,6 +99,7 @@ impl Flags {
                 (true, ..) => Cover::Hold,
             };
             let mut filter = filter::gate(sources, cover, &mut callouts)?;
+            filter::conceal_probe_login(&mut filter, &mut variables)?;
             // `run` turns Envoy's hot restart off, which spares it a call each second.
             if purpose == Purpose::Print {
                 filter["hot_restart"] = json!({ "cluster": "control" });
@@ -196,6 +197,13 @@ impl Settings {
                 "{key}: there is no cluster {cluster}; give app, admin or a URL"
             );
         }
+        let probed = self.callouts.iter().find(|endpoint| self.filter["readiness"]["cluster"] == endpoint.cluster);
+        ensure!(
+            !probed.is_some_and(|probed| probed.is_local() && probed.port == self.ports.traffic),
+            "{}: that port is Envoy's, and stays closed until the app is ready; the app's is {}",
+            sources.name("ready"),
+            self.ports.app
+        );
         for Route { service, .. } in &self.routes {
             let is_free = service != "discovery" && !is_taken(service);
             ensure!(is_free, "{}: the gateway has a cluster of its own named {service}", sources.name("route"));

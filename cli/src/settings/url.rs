@@ -19,6 +19,12 @@ pub struct Endpoint {
     pub http2: bool,
 }
 
+impl Endpoint {
+    pub(super) fn is_local(&self) -> bool {
+        ["localhost", "127.0.0.1", "::1"].contains(&self.host.as_str())
+    }
+}
+
 impl fmt::Display for Endpoint {
     /// As in a URL or a Host header.
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -39,7 +45,10 @@ pub(super) struct Url {
 impl Url {
     pub fn parse(text: &str, example: &str) -> Result<Self> {
         let (scheme, rest) = text.trim().split_once("://").with_context(|| format!("takes a URL such as {example}"))?;
-        ensure!(!rest.contains(",http") || !rest.contains("://"), "takes several hosts as HOST:PORT,HOST:PORT/PATH");
+        ensure!(
+            !rest.split(',').skip(1).any(|host| host.contains("://")),
+            "takes several hosts in one URL, as in eureka://a:8761,b:8761/eureka"
+        );
         let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         let (user, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         let (username, password) = user.split_once(':').unwrap_or((user, ""));

@@ -39,6 +39,16 @@ impl EnvoyConfig {
         config
     }
 
+    /// What `lameduck config` prints for these flags.
+    pub fn generated(flags: &str) -> Self {
+        let mut command = std::process::Command::new(crate::in_repository("dist/lameduck"));
+        let output = command.env_clear().arg("config").args(flags.split_whitespace()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let mut config = Self(serde_norway::from_slice(&output.stdout).unwrap());
+        config.use_module("dist/lameduck.wasm");
+        config
+    }
+
     pub fn use_module(&mut self, path: &str) {
         for code in find_all(&mut self.0, "code").into_iter().filter(|code| code.get("local").is_some()) {
             code["local"]["filename"] = json!(crate::in_repository(path));

@@ -15,6 +15,8 @@ pub mod relay;
 pub mod sidecar;
 pub mod stub;
 pub mod wait;
+pub mod ways;
+pub mod wire;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};

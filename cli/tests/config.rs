@@ -1,0 +1,172 @@
+//! `lameduck config`, as a user calls it.
+
+use std::path::Path;
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+
+const NACOS: &str = "--service orders --registry nacos://127.0.0.1 --ip 127.0.0.1";
+
+fn run(flags: &str, variables: &[(&str, &str)], file: &str) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_lameduck"));
+    command.env_clear().envs(variables.iter().copied()).arg("config").args(flags.split_whitespace());
+    let settings = tempfile::NamedTempFile::new().unwrap();
+    if !file.is_empty() {
+        std::fs::write(&settings, file).unwrap();
+        command.arg("--config").arg(settings.path());
+    }
+    command.current_dir(repository()).output().unwrap()
+}
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+#[track_caller]
+fn printed(output: Output) -> Value {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_norway::from_slice::<Value>(&output.stdout).unwrap()["static_resources"].take()
+}
+
+fn plugin(config: &Value) -> &Value {
+    &config["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"]["http_filters"][0]["typed_config"]["config"]
+}
+
+#[track_caller]
+fn gate(output: Output) -> Value {
+    plugin(&printed(output))["configuration"]["value"].clone()
+}
+
+#[test]
+fn the_shipped_files_are_its_output() {
+    for name in ["sidecar", "relay", "gateway"] {
+        let output = run(&format!("--config envoy/settings/{name}.yaml"), &[], "");
+        let shipped = std::fs::read(repository().join(format!("envoy/{name}.yaml"))).unwrap();
+        assert!(output.stdout == shipped, "envoy/{name}.yaml is out of date: run make configs");
+        assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    }
+}
+
+#[test]
+fn set_is_over_a_flag_which_is_over_a_variable_which_is_over_the_file() {
+    let file =
+        "\u{feff}service: orders\r\napp-port: 7000\r\nport: 1\r\nip: 127.0.0.1\r\nregistry: nacos://127.0.0.1\r\n";
+    let port =
+        |flags, variable| gate(run(flags, &[("LAMEDUCK_TRAFFIC_PORT", variable)], file))["registry"]["port"].take();
+    assert_eq!([port("", ""), port("", "2"), port("--port 3", "2"), port("--set port=4 --port 3", "2")], [1, 2, 3, 4]);
+}
+
+#[test]
+fn the_released_variable_still_names_the_control_port() {
+    let config = printed(run("", &[("LAMEDUCK_PORT", "7002")], ""));
+    assert_eq!(config["listeners"][1]["address"]["socket_address"]["port_value"], 7002);
+}
+
+#[test]
+fn what_becomes_of_a_request_that_the_app_cannot_take() {
+    let draining = |flags: &str| gate(run(flags, &[], ""))["gate"]["draining"].take();
+    assert_eq!(draining(""), "stall");
+    assert_eq!(draining(NACOS), "relay");
+    assert_eq!(draining(&format!("{NACOS} --no-relay")), Value::Null);
+    assert_eq!(draining("--set gate.draining=reject"), "reject");
+}
+
+#[test]
+fn a_url_becomes_clusters_and_keys() {
+    let url = "NACOS+https://a.example,[::1]:8443/x/?namespace=dev%201";
+    let config = printed(run(&format!("--service orders --ip 127.0.0.1 --registry {url}"), &[], ""));
+    let expected = json!({
+        "kind": "nacos", "cluster": ["registry", "registry_2"], "authority": "a.example", "base_path": "/x/",
+        "namespace": "dev 1", "service": "orders", "ip": "127.0.0.1", "port": 8080,
+    });
+    assert_eq!(plugin(&config)["configuration"]["value"]["registry"], expected);
+    let [.., first, second] = &config["clusters"].as_array().unwrap()[..] else { panic!() };
+    let address = "/load_assignment/endpoints/0/lb_endpoints/0/endpoint/address/socket_address";
+    assert_eq!(first.pointer(address), Some(&json!({ "address": "a.example", "port_value": 443 })));
+    assert_eq!(second.pointer(address), Some(&json!({ "address": "::1", "port_value": 8443 })));
+    assert_eq!(first["transport_socket"]["typed_config"]["sni"], "a.example");
+}
+
+#[test]
+fn each_kind_of_probe() {
+    let probe = |flags| gate(run(flags, &[], "readiness: { interval: 2s }"))["readiness"].take();
+    let spring = ["/actuator/health/readiness", "/actuator/health"];
+    assert_eq!(probe(""), json!({ "cluster": "app", "path": spring, "interval": "2s" }));
+    assert_eq!(probe("--ready /up"), json!({ "cluster": "app", "path": "/up", "interval": "2s" }));
+    assert_eq!(probe("--ready tcp"), json!({ "cluster": "app", "tcp": true, "interval": "2s" }));
+    assert_eq!(probe("--ready grpc"), json!({ "cluster": "grpc_127_0_0_1_8081", "grpc": "", "interval": "2s" }));
+    assert_eq!(probe("--ready manual"), Value::Null);
+}
+
+#[test]
+fn a_secret_is_printed_as_a_reference_however_it_was_given() {
+    let secret_file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&secret_file, "s3cret\n").unwrap();
+    let named = "--service orders --ip 127.0.0.1";
+    let user = ("LAMEDUCK_REGISTRY_USERNAME", "ann");
+    let outputs = [
+        run(NACOS, &[user, ("LAMEDUCK_REGISTRY_PASSWORD", "s3cret")], ""),
+        run(NACOS, &[user, ("LAMEDUCK_REGISTRY_PASSWORD_FILE", secret_file.path().to_str().unwrap())], ""),
+        run(named, &[("LAMEDUCK_REGISTRY", "eureka://ann:s3cret@127.0.0.1/eureka/")], ""),
+        run(named, &[], "registry: { url: 'nacos://127.0.0.1', username: ann, password: s3cret }"),
+    ];
+    for output in outputs {
+        assert!(!format!("{output:?}").contains("s3cret"));
+        let config = printed(output);
+        let (plugin, name) = (plugin(&config), json!("LAMEDUCK_REGISTRY_PASSWORD"));
+        assert_eq!(plugin["configuration"]["value"]["registry"]["password"], "${LAMEDUCK_REGISTRY_PASSWORD}");
+        assert!(plugin["vm_config"]["environment_variables"]["host_env_keys"].as_array().unwrap().contains(&name));
+    }
+    let probe = gate(run("", &[], "readiness: { headers: { Authorization: Basic s3cret } }"))["readiness"].take();
+    assert_eq!(probe["headers"], json!({ "Authorization": "${LAMEDUCK_READY_AUTHORIZATION}" }));
+    for output in [run("", &[("LAMEDUCK_TOKEN", "s3cret")], ""), run("", &[], "control: { token: s3cret }")] {
+        assert!(!format!("{output:?}").contains("s3cret"));
+        assert!(printed(output).to_string().contains(r#""token":"${LAMEDUCK_TOKEN}""#));
+    }
+}
+
+#[test]
+fn an_error_names_the_flag_or_the_key() {
+    let too_large = format!("# {}", "x".repeat(70_000));
+    let cases = [
+        ("--port http", "", "--port: takes a port number"),
+        ("", "port: 70000", "lameduck: port: takes a port number"),
+        ("--port 8081", "", "--app-port: 8081 is taken by --port"),
+        ("--also-port 9090", "", "--also-port: takes the callers' port and the app's"),
+        ("--bind localhost", "", "--bind: takes an IPv4 or IPv6 address"),
+        ("--ready health", "", "--ready: takes a path"),
+        ("--ready http://localhost:8080/up", "", "--ready: that port is Envoy's"),
+        ("--registry eureka://a/eureka/,eureka://b/eureka/", "", "--registry: takes several hosts in one URL"),
+        ("--registry nacos://127.0.0.1", "", "--service: is needed"),
+        ("--registry 127.0.0.1:8848", "", "--registry: takes a URL such as"),
+        ("--registry http://ann:s3cret@127.0.0.1", "", "--registry: starts with nacos://"),
+        ("--registry nacos://ann:s3cret/x@127.0.0.1", "", "--registry: the URL's port"),
+        ("--service a --registry nacos://127.0.0.1 --ip 0.0.0.0", "", "--ip: takes the IPv4 or IPv6 address"),
+        ("--service a --registry consul://127.0.0.1,127.0.0.2", "", "--registry: takes one host"),
+        ("--set drain.timeout=30", "", "drain.timeout: takes a duration with a unit"),
+        ("--set drain.timout=3s", "", "unknown field `timout`"),
+        ("--set drain", "", "--set: takes KEY=VALUE"),
+        ("--set gate.draining=relay", "", "registry: is required for relay"),
+        ("--set registry.group=a", "", "registry: needs a URL"),
+        ("--set readiness=3", "", "readiness: takes an object"),
+        ("--gateway", "", "--gateway: needs --registry"),
+        ("--gateway --registry nacos://127.0.0.1", "", "--gateway: needs --service"),
+        ("--gateway --registry nacos://127.0.0.1 --service a --ready /", "", "--ready: is for a sidecar"),
+        ("--route /a=b", "", "--route: needs --gateway"),
+        ("--config missing.yaml", "", "--config missing.yaml: No such file"),
+        ("--config envoy/sidecar.yaml", "", "is an Envoy configuration"),
+        ("", "servise: orders", "servise: is no setting"),
+        ("", "port: 1\nport: 2", "duplicate entry"),
+        ("", "registry: { kind: nacos, cluster: registry }", "in place of kind and cluster"),
+        ("", "hooks: { leaving: [{ cluster: jobs, path: /stop }] }", "hooks: there is no cluster jobs"),
+        ("", "control: s3cret", "control: takes"),
+        ("", "control: { token: '${A:-s3cret}' }", "token: takes one ${NAME} or plain text"),
+        ("", &too_large, "larger than the limit"),
+    ];
+    for (flags, file, expected) in cases {
+        let output = run(flags, &[], file);
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(message.contains(expected) && !message.contains("s3cret"), "{flags} {file:.80}: {message}");
+        assert_eq!((output.status.code(), output.stdout.len(), message.lines().count()), (Some(1), 0, 1), "{message}");
+    }
+}
