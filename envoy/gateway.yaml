@@ -159,12 +159,12 @@ static_resources:
             # By default only 3 retries may be under way at once, and a closing gate refuses many more. The floor
             # does the work, because a request that waits for its retry is not among those that the percentage counts.
             retry_budget: { budget_percent: { value: 100 }, min_retry_concurrency: 4096 }
-      typed_extension_protocol_options: &same_protocol
+      typed_extension_protocol_options: &to_instances
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
           common_http_protocol_options:
-            # Far below any server's keep-alive, or a request could meet a connection that the server is closing.
-            idle_timeout: 0.1s
+            # Below any server's keep-alive, or a request could meet a connection that the server is closing.
+            idle_timeout: 0.4s
             max_headers_count: 10000
             max_response_headers_kb: 1024
           # HTTP/2 and gRPC go on as they came.
@@ -184,7 +184,7 @@ static_resources:
       connect_timeout: 1s
       eds_cluster_config: *from_registry
       circuit_breakers: *limits
-      typed_extension_protocol_options: *same_protocol
+      typed_extension_protocol_options: *to_instances
 
     # Each service holds one poll, and the default limit is 1,024.
     - name: discovery

@@ -362,8 +362,9 @@ static_resources:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
           common_http_protocol_options:
-            # Far below any server's keep-alive, or a request could meet a connection that the server is closing.
-            idle_timeout: 0.1s
+            # Below any server's keep-alive, or a request could meet a connection that the server is closing.
+            # An idle_timeout would do, but Envoy 1.36 applies that to a connect that waits for a busy app too.
+            max_connection_duration: 0.25s
             max_headers_count: 10000
             max_response_headers_kb: 1024
           # HTTP/2 and gRPC go on as they came.
@@ -430,7 +431,25 @@ static_resources:
       # A sibling's Envoy accepts at once however busy its app is, and a failed connect is tried elsewhere.
       connect_timeout: 1s
       circuit_breakers: *no_limits
-      typed_extension_protocol_options: *same_protocol
+      typed_extension_protocol_options: &to_instances
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          common_http_protocol_options:
+            # Below any server's keep-alive, or a request could meet a connection that the server is closing.
+            idle_timeout: 0.4s
+            max_headers_count: 10000
+            max_response_headers_kb: 1024
+          # HTTP/2 and gRPC go on as they came.
+          use_downstream_protocol_config:
+            http2_protocol_options: {}
+            http_protocol_options:
+              enable_trailers: true
+              header_key_format:
+                stateful_formatter:
+                  name: preserve_case
+                  typed_config:
+                    "@type": type.googleapis.com/envoy.extensions.http.header_formatters.preserve_case.v3.PreserveCaseFormatterConfig
+                    forward_reason_phrase: true
       eds_cluster_config:
         eds_config:
           # Listeners start after clusters, so there is no answer to wait for.

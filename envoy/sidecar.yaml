@@ -187,8 +187,9 @@ static_resources:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
           common_http_protocol_options:
-            # Far below any server's keep-alive, or a request could meet a connection that the server is closing.
-            idle_timeout: 0.1s
+            # Below any server's keep-alive, or a request could meet a connection that the server is closing.
+            # An idle_timeout would do, but Envoy 1.36 applies that to a connect that waits for a busy app too.
+            max_connection_duration: 0.25s
             max_headers_count: 10000
             max_response_headers_kb: 1024
           # HTTP/2 and gRPC go on as they came.
