@@ -7,16 +7,19 @@ RUN = $(CARGO) build --locked --package e2e --package benches --bins && $(CARGO)
 export RUST_TEST_THREADS ?= 3
 # The command's cargo profile. `make build CLI_PROFILE=dev` is quicker.
 CLI_PROFILE ?= command
+# So that the command runs in any image. Envoy's distroless one has no libgcc_s.
+STATIC ?= -C target-feature=+crt-static
+PREFIX ?= /usr/local
 E2E = $(CARGO) test --locked --package e2e
 
-.PHONY: help build module traps dist schema configs demo test test-core test-e2e test-all test-compose lint \
+.PHONY: help build module traps install dist schema configs demo test test-core test-e2e test-all test-compose lint \
 	bench-deploy bench-overhead bench-discovery bench-stall clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: module ## Build the module, dist/lameduck.wasm, and the command that carries it, dist/lameduck
-	@$(CARGO) build --locked --package lameduck-cli --profile $(CLI_PROFILE)
+	@$(CARGO) rustc --locked --package lameduck-cli --bin lameduck --profile $(CLI_PROFILE) -- $(STATIC)
 	@cp "$${CARGO_TARGET_DIR:-target}/$(CLI_PROFILE:dev=debug)/lameduck" dist/lameduck.new && mv dist/lameduck.new dist/lameduck
 
 module:
@@ -26,7 +29,10 @@ module:
 traps:
 	@$(RUST) scripts/build.sh traps target/traps.wasm --features traps
 
-dist: build ## The module, its sha256 and an OCI image, in dist/
+install: build ## Copy the command to $PREFIX/bin (/usr/local)
+	install -D -m 755 dist/lameduck "$(DESTDIR)$(PREFIX)/bin/lameduck"
+
+dist: build ## An archive, the module's OCI image and a sidecar image, in dist/
 	@scripts/dist.sh
 
 schema: ## Regenerate envoy/lameduck.schema.json from the configuration types
@@ -52,9 +58,11 @@ test-e2e: build traps
 	@$(E2E) --test filter --test relay --test transparent
 	@oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest" && $(E2E) --test transparent
 
+# The tests make a sidecar image from a base of their own.
+test-all: export SIDECAR_BASE = none
 test-all: test dist ## Also Eureka, Consul, Spring callers, the deploy recipes and the oldest Envoy
 	@$(CARGO) build --locked --package e2e --example clock_preload
-	@$(E2E) --test peers --test registries --test gateway --test deploy --test clock --test compatibility
+	@$(E2E) --test run --test peers --test registries --test gateway --test deploy --test clock --test compatibility
 	@oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest" && $(E2E) --test filter --test relay
 
 test-compose: build ## Run the compose file in a private Docker engine (Linux, as root)

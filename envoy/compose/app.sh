@@ -11,4 +11,4 @@ sleep 0.3
 printf 'Content-Type: text/plain\r\n\r\nordered\n'
 SCRIPT
 chmod +x /tmp/www/cgi-bin/order
-exec httpd -f -p 127.0.0.1:8081 -h /tmp/www
+exec /tools/busybox httpd -f -p "127.0.0.1:$PORT" -h /tmp/www

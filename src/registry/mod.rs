@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-pub use direct::list_instances;
+pub use direct::{list_instances, try_write};
 pub use instance::{Host, Instance, Server, WarmupBy};
 pub(crate) use instance::{Listing, Presence};
 pub(crate) use link::{Link, Sent, backoff};

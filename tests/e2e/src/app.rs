@@ -43,7 +43,7 @@ impl App {
     /// The command that [`App::start`] runs.
     pub fn command(&self) -> Command {
         let mut command = Command::new(program());
-        command.arg(loopback(self.port).to_string()).arg(self.directory.path().join("ledger"));
+        command.arg(loopback(self.port).to_string()).arg(self.ledger_path());
         command
     }
 
@@ -62,9 +62,13 @@ impl App {
         format!("http://{}{path}", loopback(self.port))
     }
 
+    pub fn ledger_path(&self) -> PathBuf {
+        self.directory.path().join("ledger")
+    }
+
     /// The `id` of each request that has reached `/work`, in order.
     pub fn ledger(&self) -> Vec<String> {
-        let ledger = std::fs::read_to_string(self.directory.path().join("ledger")).unwrap_or_default();
+        let ledger = std::fs::read_to_string(self.ledger_path()).unwrap_or_default();
         ledger.lines().map(String::from).collect()
     }
 

@@ -7,6 +7,7 @@ pub mod config;
 pub mod envoy;
 pub mod grpc;
 pub mod http;
+pub mod instance;
 pub mod load;
 pub mod ports;
 pub mod process;
@@ -65,4 +66,18 @@ pub fn scratch_directory() -> tempfile::TempDir {
     let parent = in_repository("target/scratch");
     std::fs::create_dir_all(&parent).unwrap();
     tempfile::tempdir_in(parent).unwrap()
+}
+
+/// Copies a tool into an image's `/bin`, with the libraries that it needs.
+pub fn install(root: &Path, name: &str) {
+    let copy = |from: &Path, to: &str| {
+        let to = root.join(to.trim_start_matches('/'));
+        std::fs::create_dir_all(to.parent().unwrap()).unwrap();
+        std::fs::copy(from, to).unwrap();
+    };
+    let program = tool(name);
+    copy(&program, &format!("bin/{name}"));
+    // ldd fails on a static program, which needs none.
+    let libraries = String::from_utf8(Command::new("ldd").arg(&program).output().unwrap().stdout).unwrap();
+    libraries.split_whitespace().filter(|word| word.starts_with('/')).for_each(|path| copy(Path::new(path), path));
 }

@@ -1,5 +1,6 @@
 //! A private Docker engine with no way out, and images made of this machine's programs.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -54,26 +55,13 @@ impl Engine {
     pub fn import(&self, name: &str, instructions: &[&str], fill: impl FnOnce(&Path)) {
         let (root, archive) = (self.directory.path().join("root"), self.directory.path().join("image.tar"));
         std::fs::create_dir_all(root.join("tmp")).unwrap();
+        std::fs::set_permissions(root.join("tmp"), PermissionsExt::from_mode(0o1777)).unwrap();
         fill(&root);
         output(Command::new("tar").arg("--create").arg("--file").arg(&archive).arg("--directory").arg(&root).arg("."));
         let changes = instructions.iter().flat_map(|instruction| ["--change", instruction]);
         output(self.command(&self.client).arg("import").args(changes).arg(&archive).arg(name));
         std::fs::remove_dir_all(root).unwrap();
     }
-}
-
-/// Copies a tool into an image's `/bin`, with the libraries that it needs.
-pub fn install(root: &Path, name: &str) {
-    let copy = |from: &Path, to: &str| {
-        let to = root.join(to.trim_start_matches('/'));
-        std::fs::create_dir_all(to.parent().unwrap()).unwrap();
-        std::fs::copy(from, to).unwrap();
-    };
-    let program = tool(name);
-    copy(&program, &format!("bin/{name}"));
-    // ldd fails on a static program, which needs none.
-    let libraries = String::from_utf8(Command::new("ldd").arg(&program).output().unwrap().stdout).unwrap();
-    libraries.split_whitespace().filter(|word| word.starts_with('/')).for_each(|path| copy(Path::new(path), path));
 }
 
 impl Drop for Engine {

@@ -5,10 +5,10 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
-use harness::{in_repository, tool};
+use harness::{in_repository, install, tool};
 use serde_json::{Value, json};
 
-use crate::engine::{Engine, install, output};
+use crate::engine::{Engine, output};
 
 /// The compose file's variables.
 pub const NAMES: [(&str, &str); 4] = [
@@ -27,9 +27,8 @@ pub fn make(engine: &Engine) -> Value {
             symlink("busybox", root.join("bin").join(applet)).unwrap();
         }
     });
-    // Like the original, it has neither curl nor wget.
     engine.import("stand-in-envoy", &[], |root| {
-        ["envoy", "sh", "bash", "sed", "tail", "hostname"].into_iter().for_each(|name| install(root, name));
+        ["envoy", "sh", "mkdir", "cat", "chmod", "sleep"].into_iter().for_each(|name| install(root, name));
     });
     engine.import("stand-in-nacos", &[r#"ENTRYPOINT ["rnacos"]"#, "ENV RUST_LOG=warn HOME=/tmp"], |root| {
         install(root, "rnacos");
@@ -54,6 +53,6 @@ fn rust(engine: &Engine) -> Value {
     let path = format!("{toolchain}/bin:{binaryen}/bin:/usr/bin");
     json!({
         "volumes": volumes,
-        "environment": { "PATH": path, "CARGO_HOME": cargo_home, "CARGO_NET_OFFLINE": "true" },
+        "environment": { "PATH": path, "CARGO_HOME": cargo_home, "CARGO_NET_OFFLINE": "true", "CLI_PROFILE": "dev" },
     })
 }

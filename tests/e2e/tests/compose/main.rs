@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use engine::{Engine, output};
+use harness::process::Process;
 use harness::{in_repository, tool, wait};
 use serde_json::Value;
 
@@ -63,12 +64,11 @@ impl Project {
         wait::until_seen(what, observe, |tally| tally.sent > before && accept(tally))
     }
 
-    /// The status with which a service's last drain ended.
-    fn last_drain(&self, service: &str) -> Value {
-        let log = self.run(&["logs", "--no-log-prefix", service]);
-        let status = log.lines().rev().find_map(|line| line.strip_prefix("lameduck: drained: "));
-        serde_json::from_str::<Value>(status.unwrap_or_else(|| panic!("{service} did not drain"))).unwrap()["drain"]
-            .take()
+    /// What the sidecar says of its drain, if one is under way or over.
+    fn drain(&self, service: &str) -> Value {
+        // It fails while the instance is not callable, and prints all the same.
+        let status = self.command(&["exec", "--no-TTY", service, "lameduck", "status", "--json"]).output().unwrap();
+        serde_json::from_slice::<Value>(&status.stdout).unwrap_or_default()["drain"].take()
     }
 }
 
@@ -84,13 +84,18 @@ impl Drop for Project {
 fn restarts_and_a_stop_fail_no_request_but_a_kill_does() {
     let project = Project::up();
 
-    for (action, service) in [("restart", "orders-1"), ("restart", "sidecar-2"), ("stop", "orders-1")] {
+    project.wait_for("the caller calls both instances", |tally| tally.instances == 2);
+    println!("{}", project.run(&["exec", "--no-TTY", "orders-2", "lameduck", "restart"]));
+
+    for (action, service) in [("restart", "orders-1"), ("stop", "orders-1")] {
         project.wait_for("the caller calls both instances", |tally| tally.instances == 2);
-        project.run(&[action, service]);
-        let (drain, tally) = (project.last_drain(service), project.wait_for("the caller goes on", |_| true));
-        println!("{action} {service}: {} served late; so far {tally:?}", drain["served_late"]);
-        assert_eq!((drain["outcome"].as_str(), tally.failed), (Some("clean"), 0));
-        assert!(drain["served_late"].as_u64() > Some(0), "the caller had left already, so this showed nothing");
+        let mut compose = Process::start("compose", project.command(&[action, service]));
+        // Had the caller left already, this would show nothing.
+        wait::until("late requests are relayed", || project.drain(service)["relayed"].as_u64() > Some(0));
+        assert!(compose.wait().success());
+        let tally = project.wait_for("the caller goes on", |_| true);
+        println!("{action} {service}: so far {tally:?}");
+        assert_eq!(tally.failed, 0);
     }
 
     project.run(&["start", "orders-1"]);

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use harness::instance::Instance;
+use harness::registry::{Kind, Registry};
 use harness::sidecar::Plan;
 use serde_json::json;
 
@@ -11,6 +13,8 @@ use crate::recipe::{Pod, unit_setting};
 
 /// What the recipes leave for the app's own shutdown.
 const APP_SHUTDOWN: Duration = Duration::from_secs(30);
+/// How long `lameduck restart` waits for the new app.
+const APP_START: Duration = Duration::from_secs(120);
 /// For the hook to run and the trigger to be noticed.
 const TRIGGER_DELAY: Duration = Duration::from_secs(2);
 
@@ -27,12 +31,22 @@ fn assert_covers(name: &str, period: Duration, needed: Duration) {
 #[test]
 fn the_recipes_of_the_reference_sidecar_outlast_its_budget() {
     let needed = budget(Plan::shipped("sidecar.yaml")) + APP_SHUTDOWN;
-    for unit in ["orders.service", "orders-sidecar.service"] {
-        assert_covers(unit, Duration::from_secs(unit_setting(unit, "TimeoutStopSec").parse().unwrap()), needed);
-    }
     assert_covers("the pod's grace period", Pod::shipped("kubernetes/deployment.yaml").grace_period(), needed);
+}
+
+#[test]
+fn the_recipes_of_run_outlast_its_budgets() {
+    let instance = Instance::registered(&Registry::stopped(Kind::Nacos).client);
+    let _run = instance.start(&["run"]);
+    let status = instance.wait_for_status("it has a budget", |status| status["budget_s"].as_u64() > Some(0));
+    let [app, proxy] = ["budget_s", "proxy_budget_s"].map(|key| Duration::from_secs(status[key].as_u64().unwrap()));
+    let needed = proxy.max(app + APP_SHUTDOWN);
+
+    let seconds = |key| Duration::from_secs(unit_setting("orders.service", key).parse().unwrap());
+    assert_covers("TimeoutStopSec", seconds("TimeoutStopSec"), needed);
+    assert_covers("TimeoutStartSec", seconds("TimeoutStartSec"), app + APP_SHUTDOWN + APP_START);
     let services = compose_services();
-    for name in ["orders-1", "orders-2", "sidecar-1", "sidecar-2"] {
+    for name in ["orders-1", "orders-2"] {
         let period = services[name]["stop_grace_period"].as_str().unwrap_or("10s");
         assert_covers(name, humantime::parse_duration(period).unwrap(), needed);
     }

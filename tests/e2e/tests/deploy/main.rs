@@ -3,6 +3,7 @@
 mod api_server;
 mod fleet;
 mod grace;
+mod hosts;
 mod istio;
 mod kubernetes;
 mod manifests;

@@ -1,0 +1,160 @@
+//! `lameduck check`: what would go wrong with these settings, here.
+
+use std::net::{IpAddr, TcpStream, UdpSocket};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use lameduck::config::{ProbeKind, Readiness};
+use lameduck::http::{Call, Reply};
+use lameduck::registry::{Host, Instance, Server};
+use lameduck_cli::settings::{Flags, Purpose, Settings};
+
+use crate::callouts::{Caller, address, entries};
+use crate::console::print_table;
+use crate::run::advice::not_found;
+use crate::run::app::registration_switch;
+use Finding::{Fail, Pass, Warn};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The time that the platform gives between its stop signal and SIGKILL, such as 30s
+    #[arg(long, env = "LAMEDUCK_GRACE", value_parser = crate::parse_duration)]
+    grace: Option<Duration>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+enum Finding {
+    Pass(String),
+    Warn(String),
+    Fail(String),
+}
+
+pub fn check(arguments: &Arguments) -> Result<ExitCode> {
+    let settings = arguments.flags.resolve(Purpose::Run)?;
+    ensure!(!settings.is_gateway(), "--gateway: `check` is for sidecars");
+    let caller = Caller::new(&settings)?;
+    let mut findings: Vec<_> = settings.warnings.iter().map(|warning| ("settings", Warn(warning.clone()))).collect();
+    for (server, instance) in entries(&settings) {
+        match caller.list(server, &instance.service) {
+            Ok(hosts) => findings.extend([
+                ("registry", rights(&caller, server, instance)),
+                ("own entry", own_entry(&hosts, server, instance, settings.ports.app)),
+                ("siblings", siblings(&hosts, instance, settings.ports.app)),
+            ]),
+            Err(error) => findings.push(("registry", Fail(format!("{error:#}")))),
+        }
+    }
+    if settings.registries.is_empty() {
+        findings.push(("registry", Pass("none is set, so lameduck only gates and drains".into())));
+    }
+    findings.push(("probe", probe(&caller, &settings)));
+    findings.push(("grace", grace(&settings, arguments.grace)));
+
+    let has_failed = findings.iter().any(|(_, finding)| matches!(finding, Fail(_)));
+    let row = |(subject, finding): (&str, Finding)| match finding {
+        Pass(text) => ["ok".into(), subject.into(), text],
+        Warn(text) => ["warn".into(), subject.into(), text],
+        Fail(text) => ["FAIL".into(), subject.into(), text],
+    };
+    print_table(&findings.into_iter().map(row).collect::<Vec<_>>());
+    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn rights(caller: &Caller, server: &Server, instance: &Instance) -> Finding {
+    let (registry, service) = (caller.name_of(server), &instance.service);
+    match caller.try_write(server, instance) {
+        Ok(()) => Pass(format!("{registry} lets these settings read and write {service}")),
+        Err(error) => Fail(format!("{registry} can be read but not written: {error:#}")),
+    }
+}
+
+/// An entry that leads to the app's own port on this machine.
+fn is_the_app(host: &Host, instance: &Instance, app_port: u16) -> bool {
+    let is_here = |ip: IpAddr| ip == instance.ip || UdpSocket::bind((ip, 0)).is_ok();
+    host.port == app_port && ip_of(host).is_some_and(is_here)
+}
+
+fn ip_of(host: &Host) -> Option<IpAddr> {
+    host.address.trim_matches(['[', ']']).parse().ok()
+}
+
+fn own_entry(hosts: &[Host], server: &Server, instance: &Instance, app_port: u16) -> Finding {
+    match hosts.iter().find(|host| is_the_app(host, instance, app_port)) {
+        Some(host) => Fail(format!(
+            "the app registers itself as {}, so callers go around the gate; switch that off (Spring: {}=false)",
+            address(host),
+            registration_switch(server.kind)
+        )),
+        None => Pass(format!("nothing lists the app's own port {app_port}")),
+    }
+}
+
+fn siblings(hosts: &[Host], instance: &Instance, app_port: u16) -> Finding {
+    let is_this_one = |host: &Host| host.port == instance.port && ip_of(host) == Some(instance.ip);
+    match hosts.iter().filter(|host| !is_this_one(host) && !is_the_app(host, instance, app_port)).count() {
+        0 => Warn("no other instance is callable, so a stop leaves callers with none; `lameduck restart` holds their requests".into()),
+        1 => Pass("1 other instance is callable".into()),
+        count => Pass(format!("{count} other instances are callable")),
+    }
+}
+
+fn probe(caller: &Caller, settings: &Settings) -> Finding {
+    let Some(readiness) = &settings.config.readiness else {
+        return Pass("there is none; the instance waits for `lameduck ready`".into());
+    };
+    let endpoint = caller.endpoint(&readiness.cluster.0);
+    let (host, port) = endpoint.map_or(("127.0.0.1", settings.ports.app), |it| (&it.host, it.port));
+    if let Err(error) = TcpStream::connect((host, port)) {
+        return Fail(format!("{host}:{port}: {error}; start the app first, or check --app-port and --ready"));
+    }
+    match readiness.kind {
+        ProbeKind::Tcp => Pass(format!("{host}:{port} accepts connections")),
+        ProbeKind::Grpc(_) => {
+            Warn(format!("{host}:{port} accepts connections; only `run` makes the gRPC health check"))
+        }
+        ProbeKind::Http => http_probe(caller, readiness),
+    }
+}
+
+fn http_probe(caller: &Caller, readiness: &Readiness) -> Finding {
+    for path in readiness.paths() {
+        let call = Call {
+            cluster: readiness.cluster.0.clone(),
+            authority: readiness.authority.as_ref().map_or("localhost", |authority| &authority.0).into(),
+            method: "GET".into(),
+            path: path.into(),
+            configured_headers: readiness.headers.clone(),
+            timeout: readiness.timeout.0,
+            ..Call::default()
+        };
+        // A query may hold a secret.
+        let path = path.split('?').next().unwrap_or_default();
+        return match caller.send(&call) {
+            Ok(Reply { status: 404, .. }) => continue,
+            Ok(Reply { status: status @ 200..300, body }) => match reported_outage(&body) {
+                Some(state) => Fail(format!("{path} answers {status}, but says {state}")),
+                None => Pass(format!("{path} answers {status}")),
+            },
+            Ok(Reply { status, .. }) => Fail(format!("{path} answers {status}, and only 2xx passes; check --ready")),
+            Err(error) => Fail(format!("{error:#}")),
+        };
+    }
+    Fail(not_found(readiness.paths()))
+}
+
+fn reported_outage(body: &[u8]) -> Option<&'static str> {
+    let health: serde_json::Value = serde_json::from_slice(body).ok()?;
+    ["DOWN", "OUT_OF_SERVICE"].into_iter().find(|state| health["status"] == *state)
+}
+
+fn grace(settings: &Settings, grace: Option<Duration>) -> Finding {
+    let [app, proxy] = [settings.config.budget(), settings.config.proxy_budget()].map(|budget| budget.div_ceil(1000));
+    let budget = format!("a stop takes up to {proxy} s, and the app's own shutdown begins after at most {app} s");
+    match grace.map(|grace| grace.as_secs()) {
+        None => Warn(format!("{budget}; give --grace to check the platform's limit")),
+        Some(grace) if grace >= proxy => Pass(format!("{grace} s is enough: {budget}")),
+        Some(grace) => Fail(format!("{grace} s is too short: {budget}; raise it, or lower the waits under drain")),
+    }
+}

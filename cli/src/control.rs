@@ -1,0 +1,185 @@
+//! A client of the control API.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use lameduck::lifecycle::Phase;
+use lameduck::status::{DrainOutcome, Status};
+use serde::Deserialize;
+use ureq::http::Request;
+
+/// For a call that waits for nothing.
+const BRIEF: Duration = Duration::from_secs(10);
+/// Longer than the module waits past a budget, so that its answer comes first.
+const BUDGET_SLACK: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub struct Control {
+    url: String,
+    token: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Milestone {
+    /// The app may stop
+    App,
+    /// Envoy may stop too
+    Proxy,
+}
+
+#[derive(Deserialize)]
+pub struct Health {
+    #[serde(skip)]
+    pub is_callable: bool,
+    pub phase: Phase,
+}
+
+/// An answer that is no success.
+#[derive(Debug, Deserialize)]
+pub struct Refusal {
+    #[serde(skip)]
+    code: u16,
+    error: String,
+}
+
+impl Refusal {
+    pub fn is_conflict(error: &anyhow::Error) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.code == 409)
+    }
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}{}", self.error, if self.code == 401 { "; set LAMEDUCK_TOKEN" } else { "" })
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// Keeps no connection, takes no proxy from the environment and follows no redirect, as Envoy's callouts do not.
+pub fn direct_agent(timeout: Duration) -> ureq::config::ConfigBuilder<ureq::typestate::AgentScope> {
+    ureq::Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0).timeout_global(Some(timeout))
+}
+
+impl Control {
+    pub fn new(url: &str, token: Option<String>) -> Self {
+        Self { url: url.trim_end_matches('/').into(), token }
+    }
+
+    pub fn on_loopback(port: u16, token: Option<String>) -> Self {
+        Self::new(&format!("http://127.0.0.1:{port}"), token)
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.url.parse::<ureq::http::Uri>().ok()?.port_u16()
+    }
+
+    pub fn health(&self) -> Result<Health> {
+        let (code, body) = self.send("GET", "/health", BRIEF)?;
+        let health = serde_json::from_str(&body).map_err(|_| self.refusal(code, &body))?;
+        Ok(Health { is_callable: code == 200, ..health })
+    }
+
+    /// A sidecar that has not answered yet may be starting, but one that stops answering has ended.
+    pub fn becomes_callable(&self, patience: Duration) -> Result<bool> {
+        let (began_at, mut has_answered) = (Instant::now(), false);
+        loop {
+            let is_late = began_at.elapsed() >= patience;
+            match self.health() {
+                Ok(health) if health.is_callable || is_late => return Ok(health.is_callable),
+                Ok(_) => has_answered = true,
+                Err(error) if has_answered || is_late => return Err(error),
+                Err(_) => {}
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        self.call("GET", "/status", BRIEF)
+    }
+
+    /// With the fields that only a newer module knows.
+    pub fn status_as_sent(&self) -> Result<String> {
+        self.accepted("GET", "/status", BRIEF)
+    }
+
+    pub fn post(&self, path: &str) -> Result<Status> {
+        self.call("POST", path, BRIEF)
+    }
+
+    pub fn drain(&self, until: Milestone) -> Result<Status> {
+        // The drain runs from this call on, which also tells how long the next may take.
+        let begun = self.post("/drain?wait=false")?;
+        self.post_within_budget(if until == Milestone::Proxy { "/drain?until=proxy" } else { "/drain" }, &begun)
+    }
+
+    /// For a call whose answer waits for a departure.
+    pub fn post_and_wait(&self, path: &str) -> Result<Status> {
+        self.post_within_budget(path, &self.status()?)
+    }
+
+    fn post_within_budget(&self, path: &str, status: &Status) -> Result<Status> {
+        self.call("POST", path, Duration::from_secs(status.budget_s.max(status.proxy_budget_s)) + BUDGET_SLACK)
+    }
+
+    fn call(&self, method: &str, path: &str, timeout: Duration) -> Result<Status> {
+        serde_json::from_str(&self.accepted(method, path, timeout)?).map_err(|_| self.stranger())
+    }
+
+    fn accepted(&self, method: &str, path: &str, timeout: Duration) -> Result<String> {
+        match self.send(method, path, timeout)? {
+            (200..300, body) => Ok(body),
+            (code, body) => Err(self.refusal(code, &body)),
+        }
+    }
+
+    fn send(&self, method: &str, path: &str, timeout: Duration) -> Result<(u16, String)> {
+        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        if let Some(token) = &self.token {
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
+        let request = request.body("").context("--url: takes a URL such as http://127.0.0.1:9902")?;
+        let answer = direct_agent(timeout).build().new_agent().run(request);
+        let answer = answer.and_then(|mut answer| Ok((answer.status().as_u16(), answer.body_mut().read_to_string()?)));
+        answer.map_err(|error| match error {
+            ureq::Error::Io(error) if error.kind() == std::io::ErrorKind::ConnectionRefused => {
+                anyhow!("no sidecar listens at {}; start one with `lameduck run`, or give --control-port", self.url)
+            }
+            error => anyhow!("the sidecar at {} did not answer: {error}", self.url),
+        })
+    }
+
+    fn refusal(&self, code: u16, body: &str) -> anyhow::Error {
+        serde_json::from_str(body).map_or_else(|_| self.stranger(), |refusal| Refusal { code, ..refusal }.into())
+    }
+
+    fn stranger(&self) -> anyhow::Error {
+        anyhow!("{} is not lameduck's control API; give --control-port", self.url)
+    }
+}
+
+/// What went wrong in a drain that has ended.
+pub fn losses(status: &Status) -> Vec<String> {
+    let listed = status.drain.iter().filter(|drain| !drain.deregistered);
+    let listed = listed.map(|_| "the registry has not confirmed the removal, so callers may still be sent here".into());
+    cut_requests(status).into_iter().chain(listed).collect()
+}
+
+pub fn cut_requests(status: &Status) -> Option<String> {
+    let drain = status.drain.as_ref().filter(|drain| drain.outcome == Some(DrainOutcome::Timeout))?;
+    Some(format!("drain.timeout ran out, and {} requests were cut", drain.cut))
+}
+
+/// Why `/health` does not answer 200.
+pub fn obstacle(status: &Status) -> String {
+    let registry_error = status.registry.as_ref().and_then(|registry| registry.last_error.as_deref());
+    match (status.phase, &status.readiness) {
+        (phase, _) if phase.is_departing() => format!("it is {}; `lameduck resume` brings it back", phase.name()),
+        (Phase::Serving, _) => format!("callers cannot find it: {}", registry_error.unwrap_or("it is not listed yet")),
+        (_, Some(probe)) => {
+            format!("the probe has not passed: {}", probe.last_error.as_deref().unwrap_or("no answer yet"))
+        }
+        (_, None) => "it waits for `lameduck ready`".into(),
+    }
+}

@@ -1,0 +1,79 @@
+//! `lameduck status`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use lameduck::status::{DrainOutcome, DrainStatus, RegistryStatus, Status};
+use serde_json::json;
+
+use super::Target;
+use crate::console::{print, print_table};
+use crate::control::obstacle;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    target: Target,
+    /// Print the control API's status document
+    #[arg(long)]
+    json: bool,
+    /// First wait up to this long for the instance to become callable, such as 120s
+    #[arg(long, value_parser = crate::parse_duration, value_name = "DURATION")]
+    wait: Option<Duration>,
+}
+
+pub fn show(arguments: &Arguments) -> Result<ExitCode> {
+    let control = arguments.target.control()?;
+    let is_callable = control.becomes_callable(arguments.wait.unwrap_or_default())?;
+    if arguments.json {
+        print(control.status_as_sent()?.trim_end());
+    } else {
+        print_table(&rows(&control.status()?, is_callable));
+    }
+    Ok(if is_callable { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn rows(status: &Status, is_callable: bool) -> Vec<[String; 2]> {
+    let Status { in_flight, stalled, relaying, budget_s, proxy_budget_s, .. } = status;
+    let mut rows = vec![
+        ("phase", status.phase.name().to_owned()),
+        ("callable", if is_callable { "yes".into() } else { format!("no: {}", obstacle(status)) }),
+        ("registry", status.registry.as_ref().map_or("none".into(), registry)),
+        ("requests", format!("{in_flight} in flight, {stalled} held, {relaying} at a sibling")),
+        ("budget", format!("{budget_s} s until the app may stop, {} s until Envoy may", proxy_budget_s.max(budget_s))),
+    ];
+    if let Some(drain) = &status.drain {
+        let outcome = match drain.outcome {
+            None => "under way",
+            Some(DrainOutcome::Clean) => "clean",
+            Some(DrainOutcome::Timeout) => "timed out",
+        };
+        rows.push((
+            if status.phase.is_departing() { "drain" } else { "last drain" },
+            format!("{outcome}; {}", counts(drain)),
+        ));
+        rows.extend(late_callers(drain).map(|callers| ("late callers", callers)));
+    }
+    for hook in &status.hooks.failed {
+        let error = hook.error.as_deref().unwrap_or_default();
+        rows.push(("failed hook", format!("{} {}: {error}", hook.phase.name(), hook.path)));
+    }
+    rows.into_iter().map(|(name, value)| [name.into(), value]).collect()
+}
+
+fn registry(registry: &RegistryStatus) -> String {
+    let state = json!(registry.state).as_str().unwrap_or_default().to_owned();
+    registry.last_error.iter().fold(state, |state, error| format!("{state}; {error}"))
+}
+
+pub fn counts(drain: &DrainStatus) -> String {
+    let DrainStatus { served_late, relayed, refused, cut, .. } = drain;
+    format!("{served_late} served late, {relayed} relayed, {refused} refused, {cut} cut")
+}
+
+/// The three that called last.
+pub fn late_callers(drain: &DrainStatus) -> Option<String> {
+    let callers = drain.late_callers.iter().take(3).map(|caller| format!("{} ({})", caller.address, caller.requests));
+    callers.reduce(|list, caller| format!("{list}, {caller}"))
+}

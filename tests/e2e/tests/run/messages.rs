@@ -1,0 +1,51 @@
+//! A newcomer's mistakes each get one line, with the cause and the remedy.
+
+use std::net::TcpListener;
+use std::process::Command;
+
+use harness::instance::{Instance, Said};
+use harness::ports::loopback;
+use harness::process::Signal;
+
+use crate::support::*;
+
+#[track_caller]
+fn assert_one_line(said: &Said, cause: &str, remedy: &str) {
+    said.expect(1, cause).expect(1, remedy);
+    assert_eq!(said.text.lines().count(), 1, "{said:?}");
+}
+
+#[test]
+fn what_keeps_run_from_starting() {
+    let instance = Instance::alone();
+    let run = |flags: &[&str]| Said::by(instance.launch(flags, &instance.app.command()));
+    assert_one_line(&run(&["--envoy", "/no/envoy"]), "Envoy was not found", "--envoy");
+    assert_one_line(&run(&["--envoy", "false"]), "Envoy ended at its start", "1.36");
+    assert_one_line(&run(&["--stop-signal", "HALT"]), "--stop-signal", "TERM");
+    let app = loopback(instance.app.port);
+    for (address, flag) in [(instance.traffic, "--port"), (instance.control, "--control-port"), (app, "--app-port")] {
+        let _taken = TcpListener::bind(address).unwrap();
+        assert_one_line(&run(&[]), &format!("port {} is in use", address.port()), flag);
+    }
+    Said::by(instance.launch(&[], &Command::new("/no/app"))).expect(127, "cannot start `/no/app`");
+}
+
+#[test]
+fn an_app_that_never_listens() {
+    let (instance, mut app) = (Instance::alone(), Command::new("sleep"));
+    let mut run = instance.launch(&[], app.arg("600"));
+    let line = wait_for_line(&run, &format!("nothing listens on 127.0.0.1:{}", instance.app.port));
+    assert!(line.contains("--app-port"));
+    assert_eq!(run.log().trim(), line);
+    assert_eq!(run.stop(Signal::TERM).code(), Some(143));
+}
+
+#[test]
+fn a_probe_that_gets_404() {
+    let instance = Instance::alone();
+    let run = instance.launch(&[], &python(&instance));
+    assert!(wait_for_line(&run, "the probe gets 404").contains("--ready"));
+    instance.ask(&["check"]).expect(1, "the probe gets 404");
+    instance.ask(&["status"]).expect(1, "404");
+    assert_eq!(run.log().lines().filter(|line| line.contains("gets 404") || line.contains("HTTP 404")).count(), 1);
+}

@@ -1,0 +1,78 @@
+use std::process::Command;
+use std::time::Duration;
+
+use harness::http::Connection;
+use harness::instance::Instance;
+use harness::load::{Load, Pace, cached, run_twice};
+use harness::process::Process;
+use harness::registry::RegistryClient;
+use harness::{in_repository, tool, wait};
+
+/// No wait for callers that a test does not have.
+pub const NO_WAIT: [&str; 4] = ["--set", "drain.min_wait=0s", "--set", "drain.quiet=0s"];
+/// It outlasts the cache of [`callers`] many times, for a loaded machine.
+pub const SHORT_LINGER: [&str; 2] = ["--set", "drain.linger=4s"];
+
+pub fn python(instance: &Instance) -> Command {
+    let mut command = Command::new(tool("python3"));
+    command.arg(in_repository("tests/e2e/tests/run/server.py")).arg(instance.app.ledger_path());
+    command
+}
+
+/// Another instance, with the test app.
+pub fn sibling(registry: &RegistryClient) -> (Instance, Process) {
+    let sibling = Instance::registered(registry).with("LAMEDUCK_CONCURRENCY", "1");
+    let process = sibling.run(&[], &sibling.app.command());
+    (sibling, process)
+}
+
+/// They find the service in the registry, cache the list for a second, and never retry.
+pub fn callers(registry: &RegistryClient) -> Load {
+    let registry = registry.clone();
+    Load::start(Pace::default(), cached(Duration::from_secs(1), move || registry.addresses()))
+}
+
+pub fn wait_until_called(instance: &Instance) {
+    let served = instance.app.ledger().len();
+    wait::until("callers reach the app", || instance.app.ledger().len() > served + 20);
+}
+
+/// Returns once it has looked the siblings up and can relay.
+pub fn wait_until_it_knows_a_sibling(instance: &Instance) {
+    let (_, admin) = instance.variables.iter().rfind(|(name, _)| name == "LAMEDUCK_ADMIN_PORT").unwrap();
+    let url = format!("http://127.0.0.1:{admin}/stats?filter=^cluster.siblings.membership_total$");
+    wait::until("it knows a sibling", || !harness::http::get(&url).text().ends_with(": 0\n"));
+}
+
+#[track_caller]
+pub fn assert_lossless(name: &str, load: Load, instances: &[&Instance]) {
+    load.wait_for_more(50);
+    let outcomes = load.finish();
+    let twice = run_twice(&instances.iter().map(|instance| &instance.app).collect::<Vec<_>>());
+    println!("{name}: sent {}, failed {}, run twice {twice}", outcomes.sent(), outcomes.failures().len());
+    outcomes.assert_none_failed();
+    assert_eq!(twice, 0);
+}
+
+/// A request that stays inside the test app until it is released.
+pub fn held_request(instance: &Instance) -> Connection {
+    let id = format!("held-{}", fastrand::u64(..));
+    let connection = Connection::request(instance.traffic, "POST", &format!("/work?hold=true&id={id}"));
+    wait::until("the request is inside the app", || instance.app.ledger().contains(&id));
+    connection
+}
+
+#[track_caller]
+pub fn wait_for_line(process: &Process, words: &str) -> String {
+    let log = wait::until_seen(&format!("it says {words:?}"), || process.log(), |log| log.contains(words));
+    log.lines().find(|line| line.contains(words)).unwrap().into()
+}
+
+/// The one descendant whose program has this name.
+#[track_caller]
+pub fn find(run: &Process, name: &str) -> u32 {
+    let is_it = |id: &u32| std::fs::read_to_string(format!("/proc/{id}/comm")).is_ok_and(|comm| comm.trim() == name);
+    let found: Vec<_> = harness::instance::descendants(run.id()).into_iter().filter(is_it).collect();
+    assert_eq!(found.len(), 1, "processes named {name}");
+    found[0]
+}
