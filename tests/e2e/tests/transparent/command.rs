@@ -71,6 +71,15 @@ fn a_management_port_a_further_port_metrics_hooks_and_a_token() {
 }
 
 #[test]
+fn a_grpc_probe_speaks_http2_to_the_apps_port() {
+    let app = App::stopped();
+    let _server = grpc::health_server(loopback(app.port));
+    let (config, ports) = generated(&app, "--bind 127.0.0.1 --ready grpc");
+    let _envoy = Envoy::start(&config, &Launch::default());
+    wait_until_healthy(&ports);
+}
+
+#[test]
 fn an_ipv6_instance_registers_over_tls_with_the_second_of_two_servers() {
     let (app, registry, directory) = (App::running(), Registry::running(Kind::Nacos), harness::scratch_directory());
     let (tls_port, certificate) = (free_port(), directory.path().join("certificate.pem"));
