@@ -12,8 +12,8 @@ STATIC ?= -C target-feature=+crt-static
 PREFIX ?= /usr/local
 E2E = $(CARGO) test --locked --package e2e
 
-.PHONY: help build module traps install dist schema configs demo test test-core test-e2e test-all test-compose lint \
-	bench-deploy bench-overhead bench-discovery bench-stall clean
+.PHONY: help build module traps install dist schema configs demo test test-core test-e2e test-all test-chaos test-compose \
+	lint bench-deploy bench-overhead bench-discovery bench-stall clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -60,10 +60,13 @@ test-e2e: build traps
 
 # The tests make a sidecar image from a base of their own.
 test-all: export SIDECAR_BASE = none
-test-all: test dist ## Also Eureka, Consul, Spring callers, the deploy recipes and the oldest Envoy
+test-all: test test-chaos dist ## Also Eureka, Consul, Spring callers, the deploy recipes and the oldest Envoy
 	@$(CARGO) build --locked --package e2e --example clock_preload
 	@$(E2E) --test run --test peers --test registries --test gateway --test deploy --test clock --test compatibility
 	@oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest" && $(E2E) --test filter --test relay
+
+test-chaos: build ## Relay and a gateway under random faults (LAMEDUCK_SEED, LAMEDUCK_CHAOS_FOR=20m)
+	@$(E2E) --test chaos -- --nocapture
 
 test-compose: build ## Run the compose file in a private Docker engine (Linux, as root)
 	@$(E2E) --test compose -- --nocapture

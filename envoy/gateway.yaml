@@ -61,6 +61,8 @@ static_resources:
                   virtual_hosts:
                     - name: services
                       domains: ["*"]
+                      # A request can be sent again only while its body fits in here.
+                      request_body_buffer_limit: 16777216
                       routes:
                         - match: { prefix: /payments/ }
                           route: { cluster: payments, prefix_rewrite: /, timeout: 0s }
@@ -159,12 +161,26 @@ static_resources:
             # By default only 3 retries may be under way at once, and a closing gate refuses many more. The floor
             # does the work, because a request that waits for its retry is not among those that the percentage counts.
             retry_budget: { budget_percent: { value: 100 }, min_retry_concurrency: 4096 }
+      # One refusal or failed connection takes an instance out for 2 s. When all are out, Envoy tries them all the same.
+      outlier_detection: &out_of_rotation
+        consecutive_5xx: 1
+        max_ejection_percent: 100
+        base_ejection_time: 2s
+        max_ejection_time: 2s
+        interval: 1s
+        enforcing_success_rate: 0
       typed_extension_protocol_options: &to_instances
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          # Of all replies, only a refusal counts against an instance. An app's own errors do not.
+          outlier_detection:
+            error_matcher:
+              http_response_headers_match: { headers: [{ name: x-lameduck-refused, present_match: true }] }
           common_http_protocol_options:
             # Below any server's keep-alive, or a request could meet a connection that the server is closing.
             idle_timeout: 0.4s
+            # New requests then leave a connection whose peer has vanished. Pings would cut open ones when they are late.
+            max_connection_duration: 1s
             max_headers_count: 10000
             max_response_headers_kb: 1024
           # HTTP/2 and gRPC go on as they came.
@@ -184,6 +200,7 @@ static_resources:
       connect_timeout: 1s
       eds_cluster_config: *from_registry
       circuit_breakers: *limits
+      outlier_detection: *out_of_rotation
       typed_extension_protocol_options: *to_instances
 
     # Each service holds one poll, and the default limit is 1,024.

@@ -11,7 +11,7 @@
 # Envoy polls for endpoints only if it has a name. Any will do.
 node: { id: sidecar, cluster: orders }
 
-# For the listener `hop`, which has no socket.
+# For the listeners `hop` and `second_look`, which have no socket.
 bootstrap_extensions:
   - name: envoy.bootstrap.internal_listener
     typed_config:
@@ -78,15 +78,16 @@ static_resources:
                             append_action: OVERWRITE_IF_EXISTS_OR_ADD
                         # Only the gate may ask for a relay.
                         - remove: x-lameduck-relay
+                        - remove: x-lameduck-waiting
                 # With no connection (UF) or no host (UH), no app has seen the request, so the caller may retry it.
                 local_reply_config:
                   mappers:
                     - filter: &unreachable { response_flag_filter: { flags: [UF, UH] } }
                       headers_to_add:
-                        - header: { key: x-lameduck-refused, value: unreachable }
-                        - header: { key: retry-after, value: "1" }
+                        - &say_unreachable { header: { key: x-lameduck-refused, value: unreachable } }
+                        - &say_retry { header: { key: retry-after, value: "1" } }
                 route_config:
-                  request_headers_to_remove: [x-lameduck-peer]
+                  request_headers_to_remove: [x-lameduck-relay]
                   virtual_hosts:
                     - name: app
                       domains: ["*"]
@@ -94,40 +95,22 @@ static_resources:
                       request_body_buffer_limit: 1048576
                       response_headers_to_remove: [x-lameduck-hop-refused]
                       routes:
-                        # The paths of gate.bypass ask about this app, so no sibling may answer them.
-                        - match:
-                            prefix: /actuator/
-                            headers: [{ name: x-lameduck-peer, string_match: { safe_regex: { regex: '127\.0\.0\.1|::1' } } }]
-                          request_headers_to_add:
-                            - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
-                              append_action: ADD_IF_ABSENT
-                          response_headers_to_remove: [x-lameduck-refused]
-                          route: { cluster: app, timeout: 0s }
-                        - match: { prefix: /actuator/ }
-                          request_headers_to_add:
-                            - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
-                          response_headers_to_remove: [x-lameduck-refused]
-                          route: { cluster: app_remote, timeout: 0s }
+                        # A leaving sibling asks whether this gate is open. A closed one has refused by now.
+                        - match: { prefix: /, headers: [{ name: x-lameduck-relayed, string_match: { exact: check } }] }
+                          direct_response: { status: 204 }
 
-                        # A sibling sent this one, and one hop is the limit.
+                        # What a cold app is spared. It still gets the request if no sibling takes it.
                         - match:
                             prefix: /
-                            headers: [{ name: x-lameduck-relayed, present_match: true }]
-                          # An app that copies headers to its own calls must not pass this on.
-                          request_headers_to_remove: [x-lameduck-relayed]
+                            headers: [{ name: x-lameduck-relay, string_match: { exact: warmup } }]
+                          request_body_buffer_limit: 16777216
+                          # An app that copies headers to its own calls must not pass these on.
+                          request_headers_to_remove: &own_headers [x-lameduck-peer, x-lameduck-relayed]
                           request_headers_to_add:
                             - &append_caller
                               header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
                           # An app that copies a refusal from its own upstream must not have the request sent again.
-                          response_headers_to_remove: [x-lameduck-refused]
-                          route: { cluster: app_remote, timeout: 0s }
-
-                        # What a cold app is spared. It still gets the request if the sibling does not take it.
-                        - match: &warmup
-                            prefix: /
-                            headers: [{ name: x-lameduck-relay, string_match: { exact: warmup } }]
-                          request_headers_to_add: [*append_caller]
-                          # The app or the hop may have answered, and only the hop's refusal is a real one.
+                          # So of the app and the hop, only the hop can refuse.
                           response_headers_to_remove: [x-lameduck-refused]
                           response_headers_to_add: &refusal_of_hop
                             - header: { key: x-lameduck-refused, value: "%RESP(x-lameduck-hop-refused)%" }
@@ -136,7 +119,7 @@ static_resources:
                             timeout: 0s
                             retry_policy:
                               retry_on: retriable-headers
-                              retriable_headers: [{ name: x-lameduck-hop-refused, present_match: true }]
+                              retriable_headers: &hop_refused [{ name: x-lameduck-hop-refused, present_match: true }]
                               retry_back_off: { base_interval: 0.001s }
                               retry_priority: &next_priority
                                 name: envoy.retry_priorities.previous_priorities
@@ -144,40 +127,54 @@ static_resources:
                                   "@type": type.googleapis.com/envoy.extensions.retry.priority.previous_priorities.v3.PreviousPrioritiesConfig
                                   update_frequency: 1
 
-                        # The gate is closed.
-                        - match:
+                        # The gate is closed. Each time that no sibling takes the request, the gate sees it again.
+                        - match: &relayed_by_gate
                             prefix: /
                             headers: [{ name: x-lameduck-relay, present_match: true }]
-                          request_headers_to_remove: [x-lameduck-relay]
+                          request_body_buffer_limit: 16777216
                           request_headers_to_add:
                             - *append_caller
-                            - &mark_relayed { header: { key: x-lameduck-relayed, value: "1" } }
-                          route: &to_siblings
-                            cluster: siblings
+                            - header: { key: x-lameduck-waiting, value: "%REQ(x-lameduck-relay)%" }
+                          route:
+                            cluster: second_look
                             timeout: 0s
                             retry_policy:
-                              # Each of these means that no app has seen the request.
-                              retry_on: connect-failure,refused-stream,reset-before-request,retriable-headers
-                              retriable_headers: [{ name: x-lameduck-refused, present_match: true }]
-                              # Together about 2 s, in which a stale list is read anew.
-                              num_retries: 12
-                              retry_back_off: { base_interval: 0.01s, max_interval: 0.5s }
-                              host_selection_retry_max_attempts: 5
-                              retry_host_predicate:
-                                - name: envoy.retry_host_predicates.previous_hosts
-                                  typed_config:
-                                    "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-                              # Cold siblings have a lower priority. Their turn comes after three attempts.
-                              retry_priority:
-                                name: envoy.retry_priorities.previous_priorities
-                                typed_config:
-                                  "@type": type.googleapis.com/envoy.extensions.retry.priority.previous_priorities.v3.PreviousPrioritiesConfig
-                                  update_frequency: 3
+                              retry_on: retriable-headers
+                              retriable_headers: *hop_refused
+                              # The gate paces these, and ends them after gate.stall_timeout.
+                              num_retries: 10000
+                              retry_back_off: { base_interval: 0.001s, max_interval: 0.02s }
 
-                        # The gate is open. If the app has crashed, the second attempt goes to a sibling.
+                        # The paths of gate.bypass ask about this app, so no sibling may answer them.
+                        - match:
+                            prefix: /actuator/
+                            headers: [{ name: x-lameduck-peer, string_match: { safe_regex: { regex: '127\.0\.0\.1|::1' } } }]
+                          request_headers_to_remove: *own_headers
+                          request_headers_to_add:
+                            - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
+                              append_action: ADD_IF_ABSENT
+                          response_headers_to_remove: [x-lameduck-refused]
+                          route: { cluster: app, timeout: 0s }
+                        - match: { prefix: /actuator/ }
+                          request_headers_to_remove: *own_headers
+                          request_headers_to_add: [*append_caller]
+                          response_headers_to_remove: [x-lameduck-refused]
+                          route: { cluster: app_remote, timeout: 0s }
+
+                        # A sibling sent this one, and will itself try another if the app has crashed.
+                        - match:
+                            prefix: /
+                            headers: [{ name: x-lameduck-relayed, present_match: true }]
+                          request_headers_to_remove: *own_headers
+                          request_headers_to_add: [*append_caller]
+                          response_headers_to_remove: [x-lameduck-refused]
+                          route: { cluster: app_remote, timeout: 0s }
+
+                        # The gate is open. If the app has crashed, every second attempt goes to a sibling.
                         - match:
                             prefix: /
                             headers: [{ name: x-lameduck-peer, string_match: { safe_regex: { regex: '127\.0\.0\.1|::1' } } }]
+                          request_headers_to_remove: *own_headers
                           # The app sees a local caller's own address, so a local proxy's list stays as it is.
                           request_headers_to_add:
                             - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
@@ -188,15 +185,19 @@ static_resources:
                             cluster: app_then_hop
                             timeout: 0s
                             retry_policy: &crash_cover
-                              retry_on: connect-failure,reset-before-request
-                              retry_back_off: { base_interval: 0.001s }
+                              retry_on: connect-failure,reset-before-request,retriable-headers
+                              retriable_headers: *hop_refused
+                              # Together about 2 s, in which a stale list is read anew.
+                              num_retries: 15
+                              retry_back_off: { base_interval: 0.001s, max_interval: 0.5s }
                               retry_priority: *next_priority
                         - match: { prefix: / }
+                          request_headers_to_remove: *own_headers
                           request_headers_to_add: [*append_caller]
                           response_headers_to_remove: [x-lameduck-refused]
                           response_headers_to_add: *refusal_of_hop
                           route: { cluster: app_remote_then_hop, timeout: 0s, retry_policy: *crash_cover }
-                http_filters:
+                http_filters: &gate
                   - name: lameduck
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
@@ -229,6 +230,7 @@ static_resources:
                               serving: [{ cluster: admin, path: /healthcheck/ok, timeout: 1s }]
                               leaving: [{ cluster: admin, path: /healthcheck/fail, timeout: 1s }]
                             hot_restart: { cluster: control }
+                            relay: { retry_buffer_mib: 16, second_look: true }
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -268,31 +270,107 @@ static_resources:
                 generate_request_id: false
                 forward_client_cert_details: ALWAYS_FORWARD_ONLY
                 # A refusal leaves here under a name that no app ever sees, and so cannot copy.
-                local_reply_config:
+                local_reply_config: &unreachable_in_hop
                   mappers:
                     - filter: *unreachable
                       headers_to_add:
+                        - *say_unreachable
+                        - *say_retry
                         - header: { key: x-lameduck-hop-refused, value: unreachable }
-                        - header: { key: retry-after, value: "1" }
                 route_config:
-                  request_headers_to_remove: [x-lameduck-relay]
-                  request_headers_to_add: [*mark_relayed]
-                  response_headers_to_add:
-                    - header: { key: x-lameduck-hop-refused, value: "%RESP(x-lameduck-refused)%" }
                   virtual_hosts:
                     - name: siblings
                       domains: ["*"]
+                      request_body_buffer_limit: 16777216
                       routes:
-                        # One attempt, because the app is there to take it.
-                        - match: *warmup
-                          route: { cluster: siblings, timeout: 0s }
                         - match: { prefix: / }
-                          route: *to_siblings
+                          request_headers_to_add: &count_the_hop
+                            - header: { key: x-lameduck-relayed, value: "1%REQ(x-lameduck-relayed)%" }
+                              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                          response_headers_to_add: &refusal_of_sibling
+                            - header: { key: x-lameduck-hop-refused, value: "%RESP(x-lameduck-refused)%" }
+                          route: &to_siblings
+                            cluster: siblings
+                            timeout: 0s
+                            retry_policy:
+                              # Each of these means that no app has seen the request.
+                              retry_on: connect-failure,refused-stream,reset-before-request,retriable-headers
+                              retriable_headers: [{ name: x-lameduck-refused, present_match: true }]
+                              num_retries: 4
+                              retry_back_off: { base_interval: 0.002s, max_interval: 0.02s }
+                              host_selection_retry_max_attempts: 5
+                              retry_host_predicate:
+                                - name: envoy.retry_host_predicates.previous_hosts
+                                  typed_config:
+                                    "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+                              # Other lanes and cold siblings have lower priorities, whose turn comes after three attempts.
+                              retry_priority:
+                                name: envoy.retry_priorities.previous_priorities
+                                typed_config:
+                                  "@type": type.googleapis.com/envoy.extensions.retry.priority.previous_priorities.v3.PreviousPrioritiesConfig
+                                  update_frequency: 3
                 http_filters:
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
                       suppress_envoy_headers: true
+
+    # A retry does not pass the gate, so the gate stands here once more. It sends the request to a sibling, holds it,
+    # or lets it in if the app is back.
+    - name: second_look
+      internal_listener: {}
+      drain_type: MODIFY_ONLY
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: second_look
+                stream_idle_timeout: 0s
+                max_request_headers_kb: 1024
+                common_http_protocol_options: { max_headers_count: 10000 }
+                http2_protocol_options: { max_concurrent_streams: 2147483647 }
+                http_protocol_options:
+                  accept_http_10: true
+                  default_host_for_http_10: localhost
+                  allow_custom_methods: true
+                  enable_trailers: true
+                  header_key_format:
+                    stateful_formatter:
+                      name: preserve_case
+                      typed_config:
+                        "@type": type.googleapis.com/envoy.extensions.http.header_formatters.preserve_case.v3.PreserveCaseFormatterConfig
+                        forward_reason_phrase: true
+                  ignore_http_11_upgrade:
+                    - safe_regex: { regex: "[ -~]{0,8}|[ -~]{10,}" }
+                    - safe_regex: { regex: "(?i)([^w]|w[^e]|we[^b]|web[^s]).*" }
+                upgrade_configs: [{ upgrade_type: websocket }]
+                proxy_100_continue: true
+                server_header_transformation: PASS_THROUGH
+                generate_request_id: false
+                forward_client_cert_details: ALWAYS_FORWARD_ONLY
+                local_reply_config: *unreachable_in_hop
+                route_config:
+                  request_headers_to_remove: [x-lameduck-relay, x-lameduck-waiting, x-lameduck-peer]
+                  virtual_hosts:
+                    - name: siblings_or_app
+                      domains: ["*"]
+                      # Envoy sees a caller leave only once it has read the whole body.
+                      request_body_buffer_limit: 16777216
+                      routes:
+                        - match: *relayed_by_gate
+                          request_headers_to_add: *count_the_hop
+                          response_headers_to_add: *refusal_of_sibling
+                          route: *to_siblings
+                        - match: { prefix: /, headers: [{ name: x-lameduck-peer, string_match: { safe_regex: { regex: '127\.0\.0\.1|::1' } } }] }
+                          request_headers_to_remove: *own_headers
+                          response_headers_to_remove: [x-lameduck-refused]
+                          route: { cluster: app, timeout: 0s }
+                        - match: { prefix: / }
+                          request_headers_to_remove: *own_headers
+                          response_headers_to_remove: [x-lameduck-refused]
+                          route: { cluster: app_remote, timeout: 0s }
+                http_filters: *gate
 
     # The control API has a listener of its own, so the traffic port exposes nothing and never reads a path.
     - name: control
@@ -425,18 +503,42 @@ static_resources:
           - lb_endpoints: *hop
           - { priority: 1, lb_endpoints: *app }
 
+    - name: second_look
+      connect_timeout: 130s
+      circuit_breakers: *no_limits
+      typed_extension_protocol_options: *same_protocol
+      load_assignment:
+        cluster_name: second_look
+        endpoints:
+          - lb_endpoints:
+              - endpoint: { address: { envoy_internal_address: { server_listener_name: second_look } } }
+
     # The service's callable instances, less this one. The control listener holds each poll until they change.
     - name: siblings
       type: EDS
       # A sibling's Envoy accepts at once however busy its app is, and a failed connect is tried elsewhere.
       connect_timeout: 1s
       circuit_breakers: *no_limits
+      # One refusal or failed connection takes an instance out for 2 s. When all are out, Envoy tries them all the same.
+      outlier_detection: &out_of_rotation
+        consecutive_5xx: 1
+        max_ejection_percent: 100
+        base_ejection_time: 2s
+        max_ejection_time: 2s
+        interval: 1s
+        enforcing_success_rate: 0
       typed_extension_protocol_options: &to_instances
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          # Of all replies, only a refusal counts against an instance. An app's own errors do not.
+          outlier_detection:
+            error_matcher:
+              http_response_headers_match: { headers: [{ name: x-lameduck-refused, present_match: true }] }
           common_http_protocol_options:
             # Below any server's keep-alive, or a request could meet a connection that the server is closing.
             idle_timeout: 0.4s
+            # New requests then leave a connection whose peer has vanished. Pings would cut open ones when they are late.
+            max_connection_duration: 1s
             max_headers_count: 10000
             max_response_headers_kb: 1024
           # HTTP/2 and gRPC go on as they came.

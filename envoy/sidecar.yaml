@@ -64,14 +64,19 @@ static_resources:
                             header: { key: x-lameduck-peer, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
                             append_action: OVERWRITE_IF_EXISTS_OR_ADD
                 route_config:
-                  request_headers_to_remove: [x-lameduck-peer]
+                  request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed]
                   # An app that copies a refusal from its own upstream must not make a caller send the request again.
                   response_headers_to_remove: [x-lameduck-refused]
                   virtual_hosts:
                     - name: app
                       domains: ["*"]
+                      # Envoy sees the caller of a stalled request leave only once it has read the whole body.
+                      request_body_buffer_limit: 16777216
                       # No route has a timeout: Envoy's default of 15 s would fail requests that the app would finish.
                       routes:
+                        # A leaving sibling asks whether this gate is open. A closed one has refused by now.
+                        - match: { prefix: /, headers: [{ name: x-lameduck-relayed, string_match: { exact: check } }] }
+                          direct_response: { status: 204 }
                         # A drain closes the streams of a route named lameduck_stream… early, as it does WebSockets.
                         - name: lameduck_stream_local
                           match:

@@ -179,6 +179,10 @@ crane) conda_program crane 0.21.6 ;;
 docker-compose) conda_program docker-compose 5.5.1 ;;
 etcd) conda_program etcd 3.4.16 ;;
 shellcheck) conda_program shellcheck 0.11.0 ;;
+ip)
+    use_installed ip
+    from_debian iproute2 bin/ip iproute2
+    ;;
 h2load)
     use_installed h2load
     from_debian h2load usr/bin/h2load nghttp2-client libnghttp2-14 libev4 libjemalloc2

@@ -30,7 +30,7 @@ pub trait ReplyHead {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
     Pass,
-    /// Passed on with [`RELAY_HEADER`] set to this value, which selects the route to a sibling.
+    /// Passed on with [`RELAY_HEADER`] set for this reason, which selects the route to a sibling.
     Relay(&'static str),
     /// Held; an [`Effect::Stream`](crate::effect::Effect::Stream) follows unless the client leaves first.
     Hold,
@@ -40,6 +40,17 @@ pub enum Verdict {
 
 pub const RELAY_HEADER: &str = "x-lameduck-relay";
 pub const RELAYED_HEADER: &str = "x-lameduck-relayed";
+/// The value of [`RELAYED_HEADER`] with which a leaving sidecar asks whether a sibling's gate is open.
+pub(crate) const SIBLING_CHECK: &str = "check";
+/// Carries the value of [`RELAY_HEADER`] to the gate's second look.
+pub(crate) const WAITING_HEADER: &str = "x-lameduck-waiting";
+/// The one reason of a [`Verdict::Relay`] that is not a phase.
+pub(crate) const WARMUP: &str = "warmup";
+
+/// The value of [`RELAY_HEADER`]. The time lets the gate's second look end the request's wait.
+pub fn relay_header_value(reason: &str, now: Millis) -> String {
+    if reason == WARMUP { reason.into() } else { format!("{reason};since={now}") }
+}
 
 /// A reply that lameduck makes itself.
 #[derive(Debug, Clone, PartialEq)]

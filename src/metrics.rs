@@ -18,6 +18,8 @@ pub enum Gauge {
     InFlight,
     Stalled,
     DrainDuration,
+    Siblings,
+    RelayError,
 }
 
 pub const COUNTERS: [(Counter, &str); 8] = [
@@ -37,6 +39,8 @@ pub const GAUGES: [(Gauge, &str); 4] = [
     (Gauge::Stalled, "stalled"),
     (Gauge::DrainDuration, "drain_duration_ms"),
 ];
+
+pub const RELAY_GAUGES: [(Gauge, &str); 2] = [(Gauge::Siblings, "siblings"), (Gauge::RelayError, "relay_error")];
 
 /// Names are flat, because Istio's tag patterns mangle dotted ones.
 pub fn full_name(id: &str, metric: &str) -> String {

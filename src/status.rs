@@ -21,6 +21,7 @@ pub struct Status {
     pub proxy_budget_s: u64,
     pub registry: Option<RegistryStatus>,
     pub readiness: Option<ReadinessStatus>,
+    pub relay: Option<RelayStatus>,
     pub trigger: TriggerStatus,
     pub hooks: HooksStatus,
     pub drain: Option<DrainStatus>,
@@ -46,6 +47,12 @@ pub enum RegistryState {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ReadinessStatus {
+    pub last_error: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RelayStatus {
+    pub siblings: Option<usize>,
     pub last_error: Option<String>,
 }
 

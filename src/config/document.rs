@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use super::readiness::Readiness;
 use super::registry::RegistrySection;
+use super::relay::RelayRules;
 use super::scalar::{Count, Flag, Method, Name, OneOrMany, Path, Span, Text, Token, any_case};
 use crate::SECOND;
 use crate::phase::Phase;
@@ -28,6 +29,7 @@ pub struct Document {
     pub drain: DrainSection,
     pub hooks: Hooks,
     pub warmup: Option<Warmup>,
+    pub relay: RelayRules,
     /// On a gate, serves the control API on the traffic port too.
     pub control: Option<ControlSection>,
     pub discovery: DiscoverySection,

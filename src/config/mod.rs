@@ -5,11 +5,13 @@ mod expand;
 mod json;
 mod readiness;
 mod registry;
+mod relay;
 mod scalar;
 
 pub use document::{Action, Document, GateRules, Hook, Hooks, HotRestart, Role, Trigger, Warmup};
 pub use expand::Surroundings;
 pub use readiness::{ProbeKind, Readiness};
+pub use relay::{RelayRules, SiblingSource};
 pub use scalar::Span;
 
 use crate::problems::Problems;
@@ -37,6 +39,7 @@ pub struct Config {
     pub drain: DrainRules,
     pub hooks: Hooks,
     pub warmup: Option<Warmup>,
+    pub relay: RelayRules,
     pub control: Option<Control>,
     pub discovery: DiscoveryRules,
     pub hot_restart: Option<HotRestart>,
@@ -110,7 +113,8 @@ impl Config {
         self.budget().max(self.drain.linger + WAIT_ALLOWANCE + self.drain.timeout) + PROXY_QUIET
     }
 
-    pub(crate) fn relays(&self) -> bool {
+    /// Whether any request may go to a sibling.
+    pub fn relays(&self) -> bool {
         [self.gate.starting, self.gate.unready, self.gate.draining].contains(&Action::Relay)
             || self.warmup.as_ref().is_some_and(|warmup| warmup.by == WarmupBy::Relay)
     }
@@ -122,7 +126,19 @@ impl Config {
         problems: &mut Problems,
     ) -> Self {
         let Document {
-            role, id, readiness, registry, gate, drain, hooks, warmup, control, discovery, hot_restart, ..
+            role,
+            id,
+            readiness,
+            registry,
+            gate,
+            drain,
+            hooks,
+            warmup,
+            relay,
+            control,
+            discovery,
+            hot_restart,
+            ..
         } = document;
         let server = registry.as_ref().map(|registry| registry.server(role, problems));
         let instance = registry.and_then(|registry| registry.instance(role, warmup.as_ref(), surroundings, problems));
@@ -177,6 +193,7 @@ impl Config {
             },
             hooks,
             warmup,
+            relay,
             control,
             discovery: DiscoveryRules {
                 interval: or(discovery.interval, SECOND),
@@ -220,11 +237,14 @@ impl Config {
             "gate.bypass",
             "\"/\" would exempt every request; give longer prefixes",
         );
+        let reads_siblings = self.relays() && self.relay.siblings == SiblingSource::Registry;
+        let ramps_weight = self.warmup.as_ref().is_some_and(|warmup| warmup.by == WarmupBy::Weight);
         problems.require(
-            self.server.is_some() || !(self.relays() || self.warmup.is_some() || self.role == Role::Discovery),
+            self.server.is_some() || !(reads_siblings || ramps_weight || self.role == Role::Discovery),
             "registry",
-            "is required for relay, warmup and the discovery role",
+            "is required for relay (unless relay.siblings is route), a warmup by weight and the discovery role",
         );
+        self.relay.check(problems);
 
         if let Some(readiness) = &self.readiness {
             readiness.check(problems);

@@ -2,11 +2,13 @@
 
 use crate::lifecycle::{Departure, Lifecycle};
 use crate::shared::Reports;
-use crate::status::{DrainStatus, HooksStatus, LateCaller, ReadinessStatus, RegistryStatus, Status, TriggerStatus};
+use crate::status::{
+    DrainStatus, HooksStatus, LateCaller, ReadinessStatus, RegistryStatus, RelayStatus, Status, TriggerStatus,
+};
 use crate::{Millis, SECOND, VERSION};
 
 pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> Status {
-    let Lifecycle { settings, probe, trigger, hooks, handover, registration, departure, .. } = lifecycle;
+    let Lifecycle { settings, probe, trigger, hooks, handover, siblings, registration, departure, .. } = lifecycle;
     Status {
         version: VERSION.into(),
         phase: lifecycle.phase(),
@@ -21,6 +23,9 @@ pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> S
             .current()
             .map(|entry| RegistryStatus { state: entry.state(), last_error: entry.last_error().map(String::from) }),
         readiness: settings.probed.then(|| ReadinessStatus { last_error: probe.error.text.clone() }),
+        relay: siblings
+            .is_on
+            .then(|| RelayStatus { siblings: siblings.count, last_error: siblings.error.text.clone() }),
         trigger: TriggerStatus { set: trigger.is_set, last_error: trigger.error.text.clone() },
         hooks: HooksStatus { running: !hooks.is_idle(), failed: hooks.failed.clone() },
         drain: departure.as_ref().map(|departure| drain(departure, lifecycle, reports, now)),

@@ -5,9 +5,9 @@ use std::net::IpAddr;
 
 use super::SIBLINGS;
 use crate::Millis;
-use crate::config::Config;
+use crate::config::{Config, SiblingSource};
 use crate::shared::wire::{self, stored_as};
-use crate::shared::{Lease, Record, Siblings, Store, key};
+use crate::shared::{Lease, Record, SiblingList, Siblings, Store, key};
 
 pub(super) const MAX_SERVICES: usize = 10_000;
 
@@ -15,6 +15,9 @@ pub(super) const MAX_SERVICES: usize = 10_000;
 pub(super) struct Catalog {
     pub lease: Lease,
     pub services: BTreeMap<String, Summary>,
+    /// These two are of the last read, and are shown only by a sidecar.
+    pub read_error: Option<String>,
+    pub has_own_entry: bool,
 }
 
 #[derive(Clone, PartialEq, Default)]
@@ -30,7 +33,9 @@ pub(super) struct Summary {
 pub(super) struct Digest {
     pub version: u64,
     pub is_empty: bool,
+    /// In the best lane that has any sibling.
     pub has_warm: bool,
+    pub count: usize,
 }
 
 #[derive(Clone, PartialEq, Default)]
@@ -45,13 +50,15 @@ pub(super) struct Endpoint {
     pub port: u16,
     pub weight: u32,
     pub warming: bool,
+    /// A lower one comes first.
+    pub lane: u8,
 }
 
-stored_as!(Catalog => wire::Catalog { lease, services });
+stored_as!(Catalog => wire::Catalog { lease, services, read_error, has_own_entry });
 stored_as!(Summary => wire::Summary { asked_at, list, is_in_envoy });
-stored_as!(Digest => wire::Digest { version, is_empty, has_warm });
+stored_as!(Digest => wire::Digest { version, is_empty, has_warm, count });
 stored_as!(EndpointList => wire::EndpointList { version, endpoints });
-stored_as!(Endpoint => wire::Endpoint { ip, port, weight, warming });
+stored_as!(Endpoint => wire::Endpoint { ip, port, weight, warming, lane });
 
 impl EndpointList {
     /// The version comes from the content, so it holds across reloads and changes of leader.
@@ -63,8 +70,9 @@ impl EndpointList {
     }
 
     pub fn digest(&self) -> Digest {
-        let has_warm = self.endpoints.iter().any(|endpoint| !endpoint.warming);
-        Digest { version: self.version, is_empty: self.endpoints.is_empty(), has_warm }
+        let first_in_line = self.endpoints.iter().map(|endpoint| (endpoint.lane, endpoint.warming)).min();
+        let (has_warm, count) = (first_in_line.is_some_and(|(_, warming)| !warming), self.endpoints.len());
+        Digest { version: self.version, is_empty: count == 0, has_warm, count }
     }
 }
 
@@ -85,12 +93,20 @@ impl SharedLists {
         Self::under(key(&config.id, &format!("catalog{name}")))
     }
 
-    pub fn siblings(&mut self, store: &dyn Store) -> Siblings {
+    pub fn siblings(&mut self, config: &Config, store: &dyn Store) -> SiblingList {
+        if !config.relays() || config.relay.siblings == SiblingSource::Route {
+            let siblings = Siblings { any: config.relays(), warm: config.relays() };
+            return SiblingList { siblings, ..SiblingList::default() };
+        }
         self.catalog.refresh(store);
-        self.catalog.value.services.get(SIBLINGS).map_or_else(Siblings::default, |summary| Siblings {
-            any: summary.is_in_envoy,
-            warm: summary.is_in_envoy && summary.list.is_some_and(|list| list.has_warm),
-        })
+        let Catalog { services, read_error, has_own_entry, .. } = &self.catalog.value;
+        let Summary { list, is_in_envoy: any, .. } = services.get(SIBLINGS).cloned().unwrap_or_default();
+        SiblingList {
+            siblings: Siblings { any, warm: any && list.is_some_and(|list| list.has_warm) },
+            count: list.map(|list| list.count),
+            has_own_entry: *has_own_entry,
+            read_error: read_error.clone(),
+        }
     }
 
     fn under(key: String) -> Self {

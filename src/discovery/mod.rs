@@ -4,6 +4,7 @@
 //! services from the registry and publishes each list.
 
 mod catalog;
+mod lanes;
 mod polls;
 mod reader;
 mod watch;

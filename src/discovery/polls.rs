@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use serde::Deserialize;
 
 use super::SIBLINGS;
-use super::catalog::{EndpointList, MAX_SERVICES, SharedLists, Summary};
+use super::catalog::{Endpoint, EndpointList, MAX_SERVICES, SharedLists, Summary};
 use crate::access::may_be_envoy;
 use crate::config::Control;
 use crate::effect::BATCH;
@@ -20,6 +20,8 @@ const MAX_HOLD: Millis = 20 * SECOND;
 /// Spares the catalog a write for every poll.
 const ASKED_AT_PRECISION: Millis = 30 * SECOND;
 const MAX_NAME_LENGTH: usize = 512;
+/// By default, Envoy sends part of a priority's load to the next as soon as a third of its endpoints are out.
+const POLICY: &str = r#"{"overprovisioning_factor":1000000}"#;
 const TYPE_URL: &str = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment";
 
 #[derive(Deserialize)]
@@ -168,16 +170,18 @@ fn too_many_services() -> Answer {
     Answer::error(429, &format!("the limit is {MAX_SERVICES} services"))
 }
 
-/// With `spares_cold`, instances that are warming up get requests only if no other takes them.
+/// Each lane is a priority of its own, and with `spares_cold` so are its instances that are warming up.
 fn discovery_response(service: &str, list: &EndpointList, spares_cold: bool) -> String {
-    let (cold, warm): (Vec<_>, Vec<_>) = list.endpoints.iter().partition(|endpoint| spares_cold && endpoint.warming);
-    let groups = [warm, cold].into_iter().filter(|group| !group.is_empty()).enumerate().map(|(priority, group)| {
+    let rank = |endpoint: &Endpoint| 2 * u32::from(endpoint.lane) + u32::from(spares_cold && endpoint.warming);
+    let mut ranks = BTreeMap::<_, Vec<_>>::new();
+    list.endpoints.iter().for_each(|endpoint| ranks.entry(rank(endpoint)).or_default().push(endpoint));
+    let groups = ranks.into_values().enumerate().map(|(priority, group)| {
         let endpoints: Vec<_> =
             group.iter().map(|endpoint| lb_endpoint(endpoint.ip, endpoint.port, endpoint.weight)).collect();
         format!(r#"{{"priority":{priority},"lb_endpoints":[{}]}}"#, endpoints.join(","))
     });
     format!(
-        r#"{{"version_info":"{}","type_url":"{TYPE_URL}","resources":[{{"@type":"{TYPE_URL}","cluster_name":{},"endpoints":[{}]}}]}}"#,
+        r#"{{"version_info":"{}","type_url":"{TYPE_URL}","resources":[{{"@type":"{TYPE_URL}","cluster_name":{},"policy":{POLICY},"endpoints":[{}]}}]}}"#,
         list.version,
         serde_json::Value::from(service),
         groups.collect::<Vec<_>>().join(",")

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::catalog::{Digest, Endpoint, EndpointList, SharedLists};
+use super::lanes::lane_of;
 use super::watch::{Endpoints, Watch};
 use crate::config::Config;
 use crate::effect::Ticket;
@@ -14,6 +15,8 @@ use crate::{Millis, SECOND};
 
 pub(crate) const READER_TICK: Millis = 100;
 const MAX_CALLS_AT_ONCE: usize = 16;
+/// Enough for a change of API and a new login.
+const MAX_QUICK_RETRIES: usize = 4;
 /// A service that Envoy has stopped asking for is dropped.
 const UNWANTED_AFTER: Millis = 120 * SECOND;
 /// Envoy's weights are whole numbers.
@@ -31,6 +34,7 @@ pub(crate) struct ListReader {
     calls: BTreeMap<Ticket, (Sent, String)>,
     /// Lists that are written but not yet in the catalog, which takes them in one write per tick.
     unpublished: BTreeMap<String, Digest>,
+    has_own_entry: bool,
     skipped: LastError,
 }
 
@@ -82,15 +86,19 @@ impl ListReader {
         };
         let query = Query::List(registry_name(&service, config));
         let next_read = step.now + config.discovery.interval;
-        match self.link.receive(sent, query, result, server, step) {
-            Meaning::Retry(_) => self.queue.push_front((0, service)),
-            meaning => {
-                match meaning {
-                    Meaning::Hosts(hosts) if self.leads => self.take_list(&service, hosts, lists, config, store, step),
-                    _ => _ = self.watches.get_mut(&service).map(|watch| watch.has_failed = true),
-                }
-                self.queue.push_back((next_read, service));
+        let meaning = self.link.receive(sent, query, result, server, step);
+        let Some(watch) = self.watches.get_mut(&service) else { return true };
+        // A call that fails after another has moved the link on is to be retried, which could go on for ever.
+        if matches!(meaning, Meaning::Retry(_)) && watch.quick_retries < MAX_QUICK_RETRIES + server.clusters.len() {
+            watch.quick_retries += 1;
+            self.queue.push_front((0, service));
+        } else {
+            watch.quick_retries = 0;
+            match meaning {
+                Meaning::Hosts(hosts) if self.leads => self.take_list(&service, hosts, lists, config, store, step),
+                _ => watch.is_doubted = true,
             }
+            self.queue.push_back((next_read, service));
         }
         self.call_due(lists, config, store, step);
         true
@@ -100,6 +108,8 @@ impl ListReader {
         let written = lists.catalog.update(store, step, &mut |catalog, step| {
             self.leads = catalog.lease.hold(&self.candidate, step.now);
             if self.leads {
+                catalog.read_error.clone_from(&self.link.error.text);
+                catalog.has_own_entry = self.has_own_entry;
                 catalog.services.retain(|service, summary| {
                     if let Some(digest) = self.unpublished.get(service) {
                         summary.list = Some(*digest);
@@ -149,8 +159,10 @@ impl ListReader {
             stored.value.endpoints
         };
         let grace = config.discovery.empty_grace;
+        // A restart can be too quick to show as an error. Without a second look, a stale sibling would cost requests.
+        watch.is_doubted |= config.relay.second_look.0 && listed.is_empty() && !watch.is_empty();
         let list = EndpointList::new(watch.complete(listed, last_list, grace, step.now));
-        // A restart can be too quick to show as an error. A sidecar can stall, but a gateway has only its old list.
+        // A gateway has nothing but its old list to fall back on.
         if config.instance.is_none() && known.is_some() && watch.is_newly_empty(grace, step.now) {
             return;
         }
@@ -162,20 +174,21 @@ impl ListReader {
     }
 
     fn endpoints(&mut self, service: &str, hosts: Vec<Host>, config: &Config, step: &mut Step) -> Endpoints {
-        let own_address = config.instance.as_ref().map(|instance| (instance.ip, instance.port));
         let mut endpoints = Endpoints::default();
-        for Host { address, port, weight, warming, .. } in hosts {
-            match parse_ip(&address) {
-                Some(ip) if port == 0 || Some((ip, port)) == own_address => {}
-                Some(ip) => {
-                    let weight = (weight * WEIGHT_SCALE + 0.5) as u32;
-                    endpoints.insert((ip, port), Endpoint { ip, port, weight, warming });
-                }
-                None => {
-                    let address = serde_json::Value::from(address.chars().take(255).collect::<String>());
-                    let warning = format!("skipped {address} of {service}: EDS takes IP addresses, not host names");
-                    self.skipped.report("discovery", warning, step);
-                }
+        self.has_own_entry = false;
+        for host in hosts {
+            let Some(ip) = parse_ip(&host.address) else {
+                let address = serde_json::Value::from(host.address.chars().take(255).collect::<String>());
+                let warning = format!("skipped {address} of {service}: EDS takes IP addresses, not host names");
+                self.skipped.report("discovery", warning, step);
+                continue;
+            };
+            let (port, weight) = (host.port, (host.weight * WEIGHT_SCALE + 0.5) as u32);
+            let is_own = config.instance.as_ref().is_some_and(|own| (own.ip, own.port) == (ip, port));
+            self.has_own_entry |= is_own;
+            let lane = config.instance.as_ref().map_or(Some(0), |own| lane_of(&host, own, &config.relay));
+            if let Some(lane) = lane.filter(|_| port != 0 && !is_own) {
+                endpoints.insert((ip, port), Endpoint { ip, port, weight, warming: host.warming, lane });
             }
         }
         endpoints

@@ -14,7 +14,10 @@ pub(super) type Endpoints = BTreeMap<(IpAddr, u16), Endpoint>;
 
 #[derive(Default)]
 pub(super) struct Watch {
-    pub has_failed: bool,
+    /// The last read failed, or gave reason to think that the registry has restarted.
+    pub is_doubted: bool,
+    /// How often in a row a read was repeated without a pause.
+    pub quick_retries: usize,
     /// Instances from before a failed read that the registry has not listed since.
     awaited: Vec<Endpoint>,
     awaited_until: Millis,
@@ -31,7 +34,7 @@ impl Watch {
         now: Millis,
     ) -> Vec<Endpoint> {
         // A wait is never extended, or a registry that fails now and then would keep dead instances for ever.
-        if std::mem::take(&mut self.has_failed) && self.awaited.is_empty() {
+        if std::mem::take(&mut self.is_doubted) && self.awaited.is_empty() {
             (self.awaited, self.awaited_until) = (last_list(), now + grace);
         }
         self.empty_since = listed.is_empty().then(|| self.empty_since.unwrap_or(now));
@@ -40,6 +43,11 @@ impl Watch {
             listed.insert((old.ip, old.port), old.clone());
         }
         listed.into_values().collect()
+    }
+
+    /// Whether the last read listed nothing.
+    pub fn is_empty(&self) -> bool {
+        self.empty_since.is_some()
     }
 
     /// Whether the registry has listed nothing for less than `grace`.

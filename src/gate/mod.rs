@@ -2,25 +2,30 @@
 
 mod active;
 mod counts;
+mod origin;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use active::{ActiveStreams, Progress};
+use origin::Origin;
 
 use crate::Millis;
 use crate::config::{Action, Config, WarmupBy};
 use crate::effect::BATCH;
-use crate::http::{Answer, RELAYED_HEADER, ReplyHead, Request, StreamId, Verdict};
+use crate::http::{Answer, ReplyHead, Request, StreamId, Verdict, WARMUP};
 use crate::phase::{AppState, Phase};
 use crate::shared::{InstanceState, Report, Siblings};
 use crate::step::Step;
 
-/// Envoy keeps this much of a request's body for a retry.
-const RETRY_BUFFER: u64 = 1 << 20;
+/// A warm-up's route keeps no more of a body than this for its fallback to the app.
+const WARMUP_RETRY_BUFFER: u64 = 1 << 20;
 
 struct Stalled {
     until: Millis,
-    was_relayed: bool,
+    relays_from: Millis,
+    /// False if its first look has counted it already.
+    counts_as_relayed: bool,
+    origin: Origin,
 }
 
 #[derive(Default)]
@@ -32,6 +37,8 @@ pub(crate) struct Gate {
     /// Stream ids rise, so this is the order of arrival.
     stalled: BTreeMap<StreamId, Stalled>,
     relaying: BTreeSet<StreamId>,
+    /// The second looks that are stalled or in the app. The first look of each is still in `relaying`.
+    second_looks: BTreeSet<StreamId>,
     /// Percent points towards the next request that a cold instance keeps.
     warmup_credit: u8,
     /// Whether the last tick left work undone.
@@ -62,15 +69,31 @@ impl Gate {
         config: &Config,
         step: &mut Step,
     ) -> Verdict {
-        let verdict = self.judge(id, request, siblings, config, step.now);
+        let origin = Origin::of(request, config);
+        if origin.is_check {
+            return if self.state.phase() == Phase::Serving { self.admit(id) } else { self.refusal() };
+        }
+        let is_new = origin.hops == 0 && origin.first_seen.is_none();
+        if is_new && siblings.warm && self.is_excess(config, step.now) && fits_warmup_buffer(request) {
+            // In flight, because its route falls back to the app when no sibling takes it.
+            self.active.insert(id);
+            return self.counted(Verdict::Relay(WARMUP), step);
+        }
+        let verdict = self.judge(id, origin, siblings, config, step.now);
         if self.state.is_departing() {
             // A load balancer goes on polling whatever the registry says, and loses nothing by a refusal.
             if is_health_check(request, config) {
                 return verdict;
             }
-            self.counts.note_late_caller(request, step.now);
+            if origin.first_seen.is_none() {
+                self.counts.note_late_caller(request, step.now);
+            }
         }
-        self.counted(verdict, step)
+        match verdict {
+            // It counts once: at its first look, or when it leaves the stall.
+            Verdict::Relay(_) if origin.first_seen.is_some() || !siblings.any => verdict,
+            verdict => self.counted(verdict, step),
+        }
     }
 
     /// Takes back a stall that went past the limit.
@@ -91,6 +114,7 @@ impl Gate {
     }
 
     pub fn on_stream_end(&mut self, id: StreamId) {
+        self.second_looks.remove(&id);
         match self.active.remove(id) {
             Some(progress) => self.counts.undated_abandons += u64::from(progress == Progress::Unanswered),
             None => {
@@ -131,7 +155,7 @@ impl Gate {
             epoch: self.state.epoch,
             in_flight: self.active.len(),
             stalled: self.stalled.len(),
-            relaying: self.relaying.len(),
+            relaying: self.relaying.len().saturating_sub(self.second_looks.len()),
             ..self.counts.report()
         }
     }
@@ -145,53 +169,67 @@ impl Gate {
         }
     }
 
-    fn judge(
-        &mut self,
-        id: StreamId,
-        request: &dyn Request,
-        siblings: Siblings,
-        config: &Config,
-        now: Millis,
-    ) -> Verdict {
-        let was_relayed = config.relays() && request.header(RELAYED_HEADER).is_some();
+    fn judge(&mut self, id: StreamId, origin: Origin, siblings: Siblings, config: &Config, now: Millis) -> Verdict {
+        let stalled = Stalled {
+            until: origin.first_seen.unwrap_or(now).saturating_add(config.gate.stall_timeout.0),
+            relays_from: origin.relays_from(now),
+            counts_as_relayed: origin.first_seen.is_none() || !siblings.any,
+            origin,
+        };
         match self.action(config) {
-            Action::Pass if siblings.warm && !was_relayed && self.is_excess(config, now) && can_retry(request) => {
-                // In flight, because its route falls back to the app when no sibling takes it.
-                self.active.insert(id);
-                Verdict::Relay("warmup")
-            }
-            Action::Pass => self.admit(id),
-            Action::Reset => Verdict::Reset,
-            // Refused rather than stalled, so that the sidecar that relayed it tries another sibling.
-            Action::Relay if was_relayed => self.refusal(),
-            Action::Relay if siblings.any => self.relay(id),
             Action::Reject => self.refusal(),
-            Action::Stall | Action::Relay => {
-                self.stalled.insert(id, Stalled { until: now + config.gate.stall_timeout.0, was_relayed });
-                Verdict::Hold
+            Action::Reset => Verdict::Reset,
+            Action::Relay if origin.is_to_be_refused(config) => self.refusal(),
+            // Even with no sibling: the second look has room for the body, and so sees a caller leave.
+            Action::Relay if config.relay.second_look.0 && origin.first_seen.is_none() => self.relay(id, origin),
+            action => {
+                if origin.first_seen.is_some() {
+                    self.second_looks.insert(id);
+                }
+                self.release(id, &stalled, action, siblings, config, now).unwrap_or_else(|| {
+                    self.stalled.insert(id, stalled);
+                    Verdict::Hold
+                })
             }
         }
     }
 
     /// A request stays stalled through closed phases, whatever they do to new ones: it waits for the restart.
     fn release_stalled(&mut self, siblings: Siblings, config: &Config, step: &mut Step) -> usize {
-        let action = self.action(config);
-        let can_relay = action == Action::Relay && siblings.any;
-        for released in 0..BATCH {
-            let may_leave = |stalled: &Stalled| action == Action::Pass || can_relay || step.now >= stalled.until;
-            let Some(first) = self.stalled.first_entry().filter(|first| may_leave(first.get())) else {
-                return released;
-            };
-            let (id, stalled) = first.remove_entry();
-            let verdict = match action {
-                Action::Pass => self.admit(id),
-                _ if can_relay && !stalled.was_relayed => self.relay(id),
-                _ => self.refusal(),
-            };
-            let verdict = self.counted(verdict, step);
+        let (action, mut stalled) = (self.action(config), std::mem::take(&mut self.stalled));
+        let verdicts = stalled
+            .iter()
+            .filter_map(|(id, stalled)| Some((*id, self.release(*id, stalled, action, siblings, config, step.now)?)));
+        let verdicts: Vec<_> = verdicts.take(BATCH).collect();
+        let released = verdicts.len();
+        for (id, verdict) in verdicts {
+            let counts_as_relayed = stalled.remove(&id).is_some_and(|stalled| stalled.counts_as_relayed);
+            if counts_as_relayed || !matches!(verdict, Verdict::Relay(_)) {
+                self.counts.note_verdict(&verdict, self.state.phase(), step);
+            }
             step.decide(id, verdict);
         }
-        BATCH
+        self.stalled = stalled;
+        released
+    }
+
+    /// `None` while the request is to wait.
+    fn release(
+        &mut self,
+        id: StreamId,
+        Stalled { until, relays_from, origin, .. }: &Stalled,
+        action: Action,
+        siblings: Siblings,
+        config: &Config,
+        now: Millis,
+    ) -> Option<Verdict> {
+        let can_relay = action == Action::Relay && siblings.any;
+        match action {
+            Action::Pass => Some(self.admit(id)),
+            _ if now > *until || (can_relay && origin.is_to_be_refused(config)) => Some(self.refusal()),
+            _ if can_relay && now >= *relays_from => Some(self.relay(id, *origin)),
+            _ => None,
+        }
     }
 
     /// The percentage of its requests that this instance keeps for itself.
@@ -211,8 +249,11 @@ impl Gate {
         Verdict::Pass
     }
 
-    fn relay(&mut self, id: StreamId) -> Verdict {
-        self.relaying.insert(id);
+    fn relay(&mut self, id: StreamId, origin: Origin) -> Verdict {
+        match origin.first_seen {
+            None => self.relaying.insert(id),
+            Some(_) => self.second_looks.remove(&id),
+        };
         Verdict::Relay(self.state.phase().name())
     }
 
@@ -234,6 +275,9 @@ fn is_health_check(request: &dyn Request, config: &Config) -> bool {
 }
 
 /// A request that could not come back from a sibling that refuses it is better off with the cold app.
-fn can_retry(request: &dyn Request) -> bool {
-    request.header("content-length").and_then(|size| size.parse().ok()).is_none_or(|size: u64| size <= RETRY_BUFFER)
+fn fits_warmup_buffer(request: &dyn Request) -> bool {
+    request
+        .header("content-length")
+        .and_then(|size| size.parse().ok())
+        .is_none_or(|size: u64| size <= WARMUP_RETRY_BUFFER)
 }

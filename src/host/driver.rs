@@ -11,8 +11,8 @@ use super::{envoy, wasi};
 use crate::Millis;
 use crate::config::{Config, Role};
 use crate::effect::{Effect, Ticket};
-use crate::http::{Call, CallResult, Failure, RELAY_HEADER, Reply, StreamId, Verdict};
-use crate::metrics::{COUNTERS, Counter, GAUGES, Gauge, full_name};
+use crate::http::{Call, CallResult, Failure, RELAY_HEADER, Reply, StreamId, Verdict, relay_header_value};
+use crate::metrics::{COUNTERS, Counter, GAUGES, Gauge, RELAY_GAUGES, full_name};
 use crate::node::Node;
 
 /// Shared by a root context and its streams.
@@ -36,7 +36,8 @@ impl Driver {
             Role::Control => false,
         };
         let counters = COUNTERS.into_iter().filter(|(counter, _)| has(*counter));
-        let gauges = GAUGES.into_iter().filter(|_| config.role == Role::Gate);
+        let relay_gauges = RELAY_GAUGES.into_iter().filter(|_| config.relays());
+        let gauges = GAUGES.into_iter().chain(relay_gauges).filter(|_| config.role == Role::Gate);
         let driver = Self {
             root,
             id: config.id.clone(),
@@ -156,7 +157,8 @@ fn apply(verdict: Verdict) -> bool {
     match verdict {
         Verdict::Pass => return true,
         Verdict::Relay(reason) => {
-            _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, RELAY_HEADER, Some(reason));
+            let value = relay_header_value(reason, wasi::now());
+            _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, RELAY_HEADER, Some(&value));
             return true;
         }
         Verdict::Hold => {}

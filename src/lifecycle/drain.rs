@@ -22,7 +22,7 @@ impl Lifecycle {
         };
         match self.state.departure {
             DepartureStage::Leaving => {
-                let wait = rules.wait(self.settings.has_sibling);
+                let wait = rules.wait(self.siblings.is_confirmed(step.now));
                 if let Some(cause) = self.end_of_wait(&departure, asked_at, wait, reports, step.now) {
                     // An instance that is still listed goes on being found.
                     self.exposed &= departure.removed_at.is_none();

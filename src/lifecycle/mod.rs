@@ -14,6 +14,7 @@ mod probe_call;
 mod readiness;
 mod registration;
 mod settings;
+mod siblings;
 mod trigger;
 
 use log::Level;
@@ -29,7 +30,7 @@ use crate::phase::DepartureStage;
 pub use crate::phase::{AppState, Phase};
 use crate::registry::{Listing, Presence};
 use crate::shared::wire::{self, stored_as};
-use crate::shared::{COLDEST, InstanceState, Lease, Reports, Siblings};
+use crate::shared::{COLDEST, InstanceState, Lease, Reports, SiblingList};
 use crate::step::Step;
 
 #[derive(Clone, PartialEq, Default)]
@@ -53,12 +54,13 @@ pub(crate) struct Lifecycle {
     pub trigger: trigger::TriggerWatch,
     pub hooks: hooks::HookQueue,
     pub handover: handover::Handover,
+    pub siblings: siblings::SiblingWatch,
     pub registration: registration::Registration,
 }
 
 stored_as!(Lifecycle => wire::Lifecycle {
     lease, state, settings, exposed, was_listed, app_has_exited, last_removal, stays_listed_until, departure, probe,
-    trigger, hooks, handover, registration,
+    trigger, hooks, handover, siblings, registration,
 } with secrets in registration);
 
 impl Lifecycle {
@@ -76,8 +78,10 @@ impl Lifecycle {
     }
 
     /// Makes the changes of state and the callouts that are due. `reports` must be later than this record.
-    pub fn advance(&mut self, config: &Config, reports: &Reports, siblings: Siblings, step: &mut Step) {
-        self.settings = settings::LeaderSettings::of(config, siblings);
+    pub fn advance(&mut self, config: &Config, reports: &Reports, list: &SiblingList, step: &mut Step) {
+        let waits = self.phase() == Phase::Leaving && self.is_draining();
+        self.siblings.advance(config, list, self.registration.is_listed(), waits, step);
+        self.settings = settings::LeaderSettings::of(config, list.siblings.any, self.siblings.is_confirmed(step.now));
         if self.state.epoch == 0 {
             self.change_state(self.state.app, self.state.departure, "the filter was loaded", step);
         }
@@ -112,6 +116,7 @@ impl Lifecycle {
         self.registration.on_result(ticket, result, step);
         self.was_listed |= self.registration.is_listed();
         self.hooks.on_result(ticket, result, step);
+        self.siblings.on_result(ticket, result, config, step.now);
         self.on_handover_result(ticket, result, config.hot_restart.as_ref(), step);
         if let Some(readiness) = &config.readiness
             && let Some(finding) = self.probe.on_result(ticket, result, readiness, app_answered_at, step)

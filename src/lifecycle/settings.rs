@@ -2,7 +2,6 @@
 
 use crate::Millis;
 use crate::config::{Action, Config};
-use crate::shared::Siblings;
 use crate::shared::wire::{self, stored_as};
 
 #[derive(Clone, PartialEq, Default)]
@@ -28,18 +27,18 @@ stored_as!(LeaderSettings => wire::LeaderSettings {
 });
 
 impl LeaderSettings {
-    pub(super) fn of(config: &Config, siblings: Siblings) -> Self {
+    pub(super) fn of(config: &Config, has_sibling: bool, sibling_is_confirmed: bool) -> Self {
         let holds = |action| matches!(action, Action::Stall | Action::Relay);
         let gate = &config.gate;
         Self {
             budget: config.budget(),
             proxy_budget: config.proxy_budget(),
-            min_wait: config.drain.wait(siblings.any).min_wait,
+            min_wait: config.drain.wait(sibling_is_confirmed).min_wait,
             max_wait: config.drain.max_wait,
             linger: config.drain.linger,
             removal_timeout: config.server.as_ref().map_or(0, |server| 5 * server.timeout),
             holds_requests_for: (holds(gate.draining) && holds(gate.starting)).then_some(gate.stall_timeout.0),
-            has_sibling: siblings.any,
+            has_sibling,
             probed: config.readiness.is_some(),
             resume_after_restart: config.drain.resume_after_restart,
         }

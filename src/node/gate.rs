@@ -10,7 +10,7 @@ use crate::effect::Ticket;
 use crate::gate::Gate;
 use crate::http::{CallResult, ReplyHead, Request, StreamId, Verdict};
 use crate::lifecycle::Phase;
-use crate::shared::{Candidate, GateView, Record, ReportReader, ReportSlot, Siblings, Store, lifecycle_key};
+use crate::shared::{Candidate, GateView, Record, ReportReader, ReportSlot, SiblingList, Store, lifecycle_key};
 use crate::step::Step;
 
 /// Ticks are nearly all that an idle sidecar costs, so they are rare while it serves. Three make a second's probe.
@@ -55,7 +55,7 @@ impl GateNode {
 
     /// A request that found the gate not wide open. The state is read afresh, so a gate opens without delay.
     fn judge(&mut self, id: StreamId, request: &dyn Request, step: &mut Step) -> Verdict {
-        let siblings = self.siblings();
+        let siblings = self.sibling_list().siblings;
         self.follow(step.now);
         let verdict = self.gate.on_request(id, request, siblings, &self.config, step);
         if verdict != Verdict::Hold {
@@ -72,8 +72,8 @@ impl GateNode {
         verdict
     }
 
-    fn siblings(&mut self) -> Siblings {
-        if self.config.relays() { self.lists.siblings(&*self.store) } else { Siblings::default() }
+    fn sibling_list(&mut self) -> SiblingList {
+        self.lists.siblings(&self.config, &*self.store)
     }
 
     /// The slot comes before the state: a leader that missed the slot had closed the gate before it looked.
@@ -102,8 +102,8 @@ impl GateNode {
         }
     }
 
-    fn lead(&mut self, siblings: Siblings, step: &mut Step) {
-        if self.leader.lead(&self.view.value.lease, siblings, &self.config, &*self.store, step) {
+    fn lead(&mut self, list: &SiblingList, step: &mut Step) {
+        if self.leader.lead(&self.view.value.lease, list, &self.config, &*self.store, step) {
             self.view_own_copy();
         }
     }
@@ -167,11 +167,11 @@ impl RoleNode for GateNode {
     }
 
     fn tick(&mut self, is_long_stream: &dyn Fn(StreamId) -> bool, step: &mut Step) {
-        let siblings = self.siblings();
+        let list = self.sibling_list();
         self.follow(step.now);
-        self.gate.tick(siblings, &self.config, is_long_stream, step);
+        self.gate.tick(list.siblings, &self.config, is_long_stream, step);
         self.report(step.now);
-        self.lead(siblings, step);
+        self.lead(&list, step);
         self.api.tick(&*self.store, step);
         if self.config.server.is_some() {
             self.sibling_reader.tick(&mut self.lists, &self.config, &*self.store, step);
@@ -182,8 +182,8 @@ impl RoleNode for GateNode {
         if !self.sibling_reader.on_result(ticket, result, &self.lists, &self.config, &*self.store, step) {
             self.leader.on_result(ticket, result, &self.config, &*self.store, step);
             self.view_own_copy();
-            let siblings = self.siblings();
-            self.lead(siblings, step);
+            let list = self.sibling_list();
+            self.lead(&list, step);
         }
     }
 

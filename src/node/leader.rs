@@ -5,7 +5,7 @@ use crate::effect::{Effect, Ticket};
 use crate::http::CallResult;
 use crate::lifecycle::Lifecycle;
 use crate::metrics::Gauge;
-use crate::shared::{Candidate, Lease, Record, ReportReader, Reports, Siblings, Store, lifecycle_key};
+use crate::shared::{Candidate, Lease, Record, ReportReader, Reports, SiblingList, Store, lifecycle_key};
 use crate::step::Step;
 use crate::{Millis, SECOND};
 
@@ -32,7 +32,7 @@ impl Leader {
     pub fn lead(
         &mut self,
         lease: &Lease,
-        siblings: Siblings,
+        siblings: &SiblingList,
         config: &Config,
         store: &dyn Store,
         step: &mut Step,
@@ -96,7 +96,7 @@ impl Leader {
     }
 
     fn set_gauges(&mut self, store: &dyn Store, step: &mut Step) {
-        let Lifecycle { state, handover, .. } = &self.lifecycle.value;
+        let Lifecycle { state, handover, siblings, .. } = &self.lifecycle.value;
         if state.epoch != self.gauged_epoch || step.now >= self.gauges_due {
             (self.gauged_epoch, self.gauges_due) = (state.epoch, step.now + SECOND);
             let reports = self.reports.read(store, step.now);
@@ -106,6 +106,12 @@ impl Leader {
                 Effect::Gauge(Gauge::InFlight, reports.total(|report| report.in_flight) as u64),
                 Effect::Gauge(Gauge::Stalled, reports.total(|report| report.stalled) as u64),
             ]);
+            if siblings.is_on && !handover.is_replaced() {
+                step.effects.extend([
+                    Effect::Gauge(Gauge::Siblings, siblings.count.unwrap_or(0) as u64),
+                    Effect::Gauge(Gauge::RelayError, siblings.error.text.is_some().into()),
+                ]);
+            }
         }
     }
 }

@@ -10,7 +10,7 @@ pub(crate) mod wire;
 pub(crate) use lease::{Candidate, Lease};
 pub(crate) use record::Record;
 pub(crate) use reports::{Report, ReportReader, ReportSlot, Reports};
-pub(crate) use state::{COLDEST, GateView, InstanceState, Siblings};
+pub(crate) use state::{COLDEST, GateView, InstanceState, SiblingList, Siblings};
 pub(crate) use tally::{RecentAbandons, Tally};
 
 /// Envoy's shared data: a map with compare-and-swap, whose keys cannot be deleted.

@@ -85,3 +85,13 @@ pub(crate) struct Siblings {
     pub any: bool,
     pub warm: bool,
 }
+
+/// With what the leader reports of them.
+#[derive(Clone, Default)]
+pub(crate) struct SiblingList {
+    pub siblings: Siblings,
+    /// `None` if lameduck does not make the list, or has yet to.
+    pub count: Option<usize>,
+    pub has_own_entry: bool,
+    pub read_error: Option<String>,
+}

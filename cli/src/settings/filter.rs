@@ -49,6 +49,17 @@ pub(super) fn gate(sources: &mut Sources, cover: Cover, callouts: &mut Callouts)
     Ok(filter)
 }
 
+/// These keys describe the generated routes, so they are not the user's to set.
+pub(super) fn fit_relay_to_routes(filter: &mut Value, retry_buffer_mib: u32) -> Result<()> {
+    let relay = &mut filter["relay"];
+    ensure!(relay["retry_buffer_mib"].is_null(), "relay.retry_buffer_mib: set retry_buffer_mib, without relay");
+    for key in ["siblings", "cluster", "second_look"] {
+        ensure!(relay[key].is_null(), "relay.{key}: is for an Envoy configuration of your own; this one sets it");
+    }
+    json_patch::merge(relay, &json!({ "second_look": true, "retry_buffer_mib": retry_buffer_mib }));
+    Ok(())
+}
+
 /// Only Envoy's admin port can make it send `connection: close` and GOAWAY.
 fn close_connections_on_leaving(hooks: &mut Value) {
     if !(hooks.is_null() || hooks.is_object()) {

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use lameduck::config::{Action, Config, WarmupBy};
+use lameduck::config::Config;
 use serde_json::{Value, json};
 
 use callouts::Callouts;
@@ -57,6 +57,8 @@ pub struct Settings {
     /// The control listener's `control` section, or null.
     pub control: Value,
     pub token: Option<String>,
+    /// How much of a body Envoy keeps, for a retry or while the request is held.
+    pub retry_buffer_mib: u32,
     /// What Envoy's environment must have, with the value that each has here.
     pub variables: BTreeMap<String, Option<String>>,
     /// Keys of the file that only `run` and `inject` use.
@@ -73,6 +75,7 @@ impl Flags {
         let is_gateway = sources.is_on("gateway")?;
         let service = sources.text("service")?;
         let ports = Ports::read(sources, !is_gateway)?;
+        let retry_buffer_mib = sources.one("retry_buffer_mib", parse_retry_buffer)?.unwrap_or(16);
         let mut variables = Variables::default();
         let mut callouts = Callouts { app_port: ports.app, endpoints: Vec::new() };
         let mut warnings = Vec::new();
@@ -123,7 +126,11 @@ impl Flags {
         if is_gateway && !control.is_null() {
             filter["control"] = control.clone();
         }
-        let config = check(&filter)?;
+        let mut config = check(&filter)?;
+        if config.relays() {
+            filter::fit_relay_to_routes(&mut filter, retry_buffer_mib)?;
+            config = check(&filter)?;
+        }
         warnings.extend(config.warnings.iter().cloned());
 
         let mut settings = Settings {
@@ -138,6 +145,7 @@ impl Flags {
             config,
             control,
             token,
+            retry_buffer_mib,
             variables: variables.into_asked(),
             stop_signal: sources.text("stop_signal")?,
             envoy: sources.text("envoy")?,
@@ -167,13 +175,6 @@ impl Settings {
         !self.routes.is_empty()
     }
 
-    /// Whether any request may go to a sibling.
-    pub fn relays(&self) -> bool {
-        let Config { gate, warmup, .. } = &self.config;
-        [gate.starting, gate.unready, gate.draining].contains(&Action::Relay)
-            || warmup.as_ref().is_some_and(|warmup| warmup.by == WarmupBy::Relay)
-    }
-
     /// Every server that the filter calls, beyond the clusters `app` and `admin`.
     pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
         self.registries.iter().flat_map(|registry| &registry.endpoints).chain(&self.callouts)
@@ -189,7 +190,15 @@ impl Settings {
 
     fn check_together(&mut self, sources: &Sources) -> Result<()> {
         let also_port = sources.name("also_port");
-        ensure!(self.ports.further.is_empty() || !self.relays(), "{also_port}: cannot go with relay: {NO_SECOND_PORT}");
+        ensure!(
+            self.ports.further.is_empty() || !self.config.relays(),
+            "{also_port}: cannot go with relay: {NO_SECOND_PORT}"
+        );
+        let is_secure = self.config.instance.as_ref().is_some_and(|instance| instance.secure);
+        ensure!(
+            !(is_secure && self.config.relays()),
+            "registry.secure: siblings would need TLS, which this configuration does not have; add --no-relay"
+        );
         let is_taken = |name: &str| name == "admin" || self.endpoints().any(|endpoint| endpoint.cluster == name);
         for (key, cluster) in filter::named_clusters(&self.filter) {
             ensure!(
@@ -219,6 +228,10 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+fn parse_retry_buffer(text: &str) -> Result<u32> {
+    text.parse().ok().filter(|size| (1..=1024).contains(size)).context("takes a whole number from 1 to 1024")
 }
 
 fn parse_address(text: &str) -> Result<IpAddr> {

@@ -10,8 +10,8 @@ use super::Flags;
 
 const SIZE_LIMIT: u64 = 64 << 10;
 
-/// The keys that stand for flags.
-const OWN_KEYS: [&str; 18] = [
+/// The command's own keys, nearly all of which stand for flags.
+const OWN_KEYS: [&str; 19] = [
     "service",
     "registry",
     "registry_ca",
@@ -25,6 +25,7 @@ const OWN_KEYS: [&str; 18] = [
     "bind",
     "ready",
     "no_relay",
+    "retry_buffer_mib",
     "gateway",
     "route",
     "stop_signal",

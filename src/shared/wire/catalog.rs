@@ -13,6 +13,8 @@ use crate::Millis;
 pub(crate) struct Catalog {
     pub lease: Lease,
     pub services: BTreeMap<String, Summary>,
+    pub read_error: Option<String>,
+    pub has_own_entry: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -29,6 +31,7 @@ pub(crate) struct Digest {
     pub version: u64,
     pub is_empty: bool,
     pub has_warm: bool,
+    pub count: usize,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -44,4 +47,6 @@ pub(crate) struct Endpoint {
     pub port: u16,
     pub weight: u32,
     pub warming: bool,
+    #[serde(default)]
+    pub lane: u8,
 }

@@ -24,6 +24,7 @@ pub(crate) struct Lifecycle {
     pub trigger: TriggerWatch,
     pub hooks: HookQueue,
     pub handover: Handover,
+    pub siblings: SiblingWatch,
     pub registration: Registration,
 }
 
@@ -154,6 +155,19 @@ pub(crate) struct Handover {
     pub followed_round: Option<u64>,
     pub predecessor: Option<(Millis, ProcessReport)>,
     pub error: LastError,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct SiblingWatch {
+    pub is_on: bool,
+    pub count: Option<usize>,
+    pub error: LastError,
+    pub doubted_since: Option<Millis>,
+    pub check: Option<Pending>,
+    pub check_due: Millis,
+    pub confirmed_until: Millis,
+    pub check_error: Option<String>,
 }
 
 /// Also what one Envoy process sends to the next in a hot restart.

@@ -114,6 +114,15 @@ impl EnvoyConfig {
         serde_json::from_value(self.0["admin"]["address"]["socket_address"]["port_value"].clone()).unwrap()
     }
 
+    /// With every gate as the one on `traffic` is, which the file says by an alias.
+    pub(crate) fn with_one_gate(&self) -> Self {
+        let mut config = self.clone();
+        if config.listeners().iter().any(|listener| listener["name"] == "second_look") {
+            *config.http_filters("second_look") = config.http_filters("traffic").clone();
+        }
+        config
+    }
+
     pub(crate) fn assert_loopback_only(&self) {
         for address in find_all(&mut self.0.clone(), "socket_address") {
             let ip = address["address"].as_str().and_then(|ip| ip.parse::<IpAddr>().ok());

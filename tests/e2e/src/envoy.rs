@@ -65,7 +65,7 @@ impl Envoy {
     pub fn spawn(config: &EnvoyConfig, launch: &Launch) -> Self {
         config.assert_loopback_only();
         let directory = crate::scratch_directory();
-        let mut bootstrap = config.0.clone();
+        let mut bootstrap = config.with_one_gate().0;
         if launch.reloadable {
             json_patch::merge(&mut bootstrap, &json!({ "node": { "id": "test", "cluster": "test" } }));
             for (key, service, type_name, _) in RESOURCES {
@@ -96,6 +96,7 @@ impl Envoy {
     /// Returns once Envoy has taken the new listeners and clusters.
     pub fn reload(&self, config: &EnvoyConfig) {
         config.assert_loopback_only();
+        let config = config.with_one_gate();
         for (key, service, type_name, updates) in RESOURCES {
             let before = self.stat(updates);
             deliver(

@@ -9,6 +9,7 @@ pub mod grpc;
 pub mod http;
 pub mod instance;
 pub mod load;
+pub mod network;
 pub mod ports;
 pub mod process;
 pub mod registry;

@@ -30,6 +30,14 @@ struct Service {
     release: Notify,
 }
 
+impl Service {
+    fn note(&self, id: Option<&str>) {
+        if let Some(id) = id {
+            (&self.ledger).write_all(format!("{id}\n").as_bytes()).unwrap();
+        }
+    }
+}
+
 type Shared = State<&'static Service>;
 
 #[derive(Deserialize, Default)]
@@ -56,9 +64,7 @@ async fn work(State(service): Shared, Query(work): Query<Work>, headers: HeaderM
     let released = service.release.notified();
     service.active.fetch_add(1, SeqCst);
     let _inside = Inside(service);
-    if let Some(id) = work.id {
-        (&service.ledger).write_all(format!("{id}\n").as_bytes()).unwrap();
-    }
+    service.note(work.id.as_deref());
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
     if work.hold {
         released.await;
@@ -89,7 +95,8 @@ async fn websocket_echo(upgrade: WebSocketUpgrade) -> Response {
     })
 }
 
-async fn grpc_echo(State(service): Shared, message: Bytes) -> impl IntoResponse {
+async fn grpc_echo(State(service): Shared, headers: HeaderMap, message: Bytes) -> impl IntoResponse {
+    service.note(headers.get("x-id").and_then(|id| id.to_str().ok()));
     let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), HeaderValue::from(0))]);
     let frames = stream::iter([Frame::data(message), Frame::trailers(trailers)].map(Ok::<_, Infallible>));
     (

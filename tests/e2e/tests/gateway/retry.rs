@@ -58,12 +58,36 @@ fn a_rolling_restart_without_a_wait_loses_nothing(kind: Kind) {
 }
 
 #[test]
+fn uploads_of_5_mb_get_through_a_rolling_restart_without_a_wait() {
+    let mut sidecars = [(); 2].map(|()| unregistered().serving());
+    let (_registry, gateway) = gateway_to(&sidecars.each_ref().map(|sidecar| sidecar.traffic));
+    let (body, url, mut sent) = (vec![b'x'; 5_000_000], gateway.url("/work"), 0);
+
+    for sidecar in &mut sidecars {
+        sidecar.command("/drain");
+        sidecar.app.stop(Signal::KILL);
+        // After each refusal the instance is out of rotation for a while, and then refuses the next.
+        let goal = sidecar.envoy.metric("refused_total") + 3;
+        wait::until("three uploads were refused", || {
+            sent += 1;
+            let response = http::send("POST", &format!("{url}?id={sent}"), &[], &body).unwrap();
+            assert_eq!(response.expect_status(200).json()["bytes"], body.len());
+            sidecar.envoy.metric("refused_total") >= goal
+        });
+        sidecar.app.start();
+        sidecar.command("/resume");
+        sidecar.wait_until_healthy();
+    }
+    assert_eq!(sidecars.iter().map(|sidecar| sidecar.app.ledger().len()).sum::<usize>(), sent);
+}
+
+#[test]
 fn a_refusal_or_a_failure_to_connect_is_retried_with_its_body() {
     let (serving, refusing) = (unregistered().serving(), unregistered().start());
     let (_registry, gateway) = gateway_to(&[serving.traffic, refusing.traffic, loopback(free_port())]);
 
     let client = http::Client::default();
-    for size in [0, 1, 1_000_000].repeat(4) {
+    for size in [0, 1, 1_000_000, 15_000_000].repeat(4) {
         let response = client.send("POST", &gateway.url("/work"), &[], &vec![b'x'; size]).unwrap();
         assert_eq!(response.expect_status(200).json()["bytes"], size);
     }

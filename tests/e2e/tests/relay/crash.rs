@@ -7,15 +7,10 @@ use harness::http::{self, Connection};
 use harness::load::{Load, run_twice};
 use harness::process::Signal;
 use harness::{grpc, wait};
-use serde_json::{Value, json};
+use serde_json::json;
 use tungstenite::Message;
 
-use crate::{assert_from, assert_refused, service};
-
-/// Keeps the gate open, so that only Envoy's retry covers the crash.
-fn blind_probe() -> Value {
-    json!({ "readiness": { "failure_threshold": 100_000 } })
-}
+use crate::{assert_from, assert_refused, blind_probe, service};
 
 #[test]
 fn kill_9_loses_only_the_requests_that_were_sent_to_the_app() {

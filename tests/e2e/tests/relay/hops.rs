@@ -3,14 +3,9 @@
 use harness::http::{self, Connection};
 use harness::process::Signal;
 use harness::wait;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{assert_from, assert_refused, service};
-
-/// For a registry that is stopped, which leaves every sidecar with the list that it had.
-fn without_waiting_for_removal() -> Value {
-    json!({ "drain": { "max_wait": "0s" } })
-}
+use crate::{assert_from, assert_refused, service, without_waiting_for_removal};
 
 #[test]
 fn a_clients_headers_neither_start_a_relay_nor_add_a_hop() {
@@ -18,8 +13,9 @@ fn a_clients_headers_neither_start_a_relay_nor_add_a_hop() {
     let send = |headers: &[(&str, &str)]| http::send("POST", &sidecar.url("/work"), headers, b"body").unwrap();
     let (relay, warmup) = (("x-lameduck-relay", "draining"), ("X-Lameduck-Relay", "warmup"));
     let relayed = ("x-lameduck-relayed", "1");
+    let waiting = ("x-lameduck-waiting", "draining;since=1");
 
-    for headers in [&[relay][..], &[warmup], &[relay, warmup], &[relayed], &[relay, relayed]] {
+    for headers in [&[relay][..], &[warmup], &[relay, warmup], &[relayed], &[relay, relayed], &[waiting]] {
         let response = send(headers);
         assert_from(&response, &sidecar);
         assert_eq!(response.json()["marks"], json!({}));
@@ -27,23 +23,25 @@ fn a_clients_headers_neither_start_a_relay_nor_add_a_hop() {
 
     sidecar.command("/drain");
     // The warm-up route would fall back to the app, which has been told that it may stop.
-    assert_from(&send(&[warmup]), &sibling);
+    assert_from(&send(&[warmup, waiting]), &sibling);
     for headers in [&[relayed][..], &[relay, relayed], &[("x-lameduck-relayed", "")]] {
         assert_refused(&send(headers), "drained");
     }
-    assert_eq!(sidecar.envoy.stat("cluster.siblings.upstream_rq_total"), 1);
+    assert_eq!(sidecar.envoy.stat("http.second_look.downstream_rq_total"), 1);
 }
 
 #[test]
 fn two_closed_gates_that_list_each_other_do_not_loop() {
-    let (mut registry, [sidecar, sibling]) = service(without_waiting_for_removal());
+    let mut settings = without_waiting_for_removal();
+    settings["gate"] = json!({ "stall_timeout": "2s" });
+    let (mut registry, [sidecar, sibling]) = service(settings);
     registry.stop();
     sidecar.command("/drain");
     sibling.command("/drain");
 
     assert_refused(&http::post(&sidecar.url("/work")), "drained");
     assert_eq!((sidecar.envoy.metric("relayed_total"), sibling.envoy.metric("relayed_total")), (1, 0));
-    assert_eq!(sibling.envoy.stat("cluster.siblings.upstream_rq_total"), 0);
+    assert_eq!(sibling.envoy.stat("http.second_look.downstream_rq_total"), 0);
 }
 
 #[test]

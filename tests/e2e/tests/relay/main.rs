@@ -3,26 +3,40 @@
 mod crash;
 mod departures;
 mod hops;
+mod lanes;
+mod lists;
 mod requests;
 mod restart;
+mod waiting;
 mod warmup;
 
 use harness::http::Response;
 use harness::registry::{Kind, Registry};
 use harness::sidecar::{Plan, Sidecar};
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// The shipped file, with quick probes and with timeouts that a loaded machine does not reach.
 fn plan(registry: &Registry) -> Plan {
-    Plan::relaying(&registry.client).hurried().workers(2).patch(json!({ "gate": { "stall_timeout": "80s" } }))
+    let settings = json!({ "gate": { "stall_timeout": "80s" }, "discovery": { "empty_grace": "1s" } });
+    Plan::relaying(&registry.client).hurried().workers(2).patch(settings)
 }
 
 /// Serving instances that all know each other.
-fn service<const N: usize>(settings: serde_json::Value) -> (Registry, [Sidecar; N]) {
+fn service<const N: usize>(settings: Value) -> (Registry, [Sidecar; N]) {
     let registry = Registry::running(Kind::Nacos);
     let sidecars = [(); N].map(|()| plan(&registry).patch(settings.clone()).serving());
     sidecars.iter().for_each(|sidecar| sidecar.wait_for_siblings(N as u64 - 1));
     (registry, sidecars)
+}
+
+/// For a registry that is stopped, which leaves every sidecar with the list that it had.
+fn without_waiting_for_removal() -> Value {
+    json!({ "drain": { "max_wait": "0s" } })
+}
+
+/// Keeps the gate open, so that only Envoy's retry covers a crash.
+fn blind_probe() -> Value {
+    json!({ "readiness": { "failure_threshold": 100_000 } })
 }
 
 fn is_from(response: &Response, sidecar: &Sidecar) -> bool {

@@ -126,7 +126,7 @@ fn the_cold_app_takes_what_its_sibling_does_not() {
         for size in [0, 1, 1_000_000, 20_000_000].repeat(2) {
             let response = http::send("POST", &sidecar.url("/work"), &[], &vec![b'x'; size]).unwrap();
             assert_from(&response, &sidecar);
-            assert_eq!(response.json()["bytes"], size);
+            assert_eq!((&response.json()["bytes"], &response.json()["marks"]), (&json!(size), &json!({})));
         }
         assert!(sidecar.envoy.metric("relayed_total") > handed_over);
     };

@@ -1,0 +1,15 @@
+//! Which of a service's instances are a sidecar's siblings, and in what order they take its requests.
+
+use crate::config::RelayRules;
+use crate::registry::{Host, Instance};
+
+/// 0 for a sibling that is equal in every preferred key, and `None` for an instance that must not be called.
+pub(super) fn lane_of(host: &Host, own: &Instance, rules: &RelayRules) -> Option<u8> {
+    let differs = |key: &str| match key {
+        "nacos_cluster" => host.nacos_cluster.as_ref().is_some_and(|cluster| *cluster != own.nacos_cluster),
+        _ => host.metadata.get(key) != own.metadata.get(key),
+    };
+    // One cluster calls them all, over TLS if this instance takes it and else not.
+    let is_allowed = host.secure == own.secure && !rules.require.0.iter().any(|key| differs(&key.0));
+    is_allowed.then(|| rules.prefer.0.iter().fold(0, |lane, key| 2 * lane + u8::from(differs(&key.0))))
+}

@@ -1,0 +1,105 @@
+//! Whether the siblings are known, and whether one can really take this instance's requests.
+//!
+//! A registry also lists instances that are dead, out of reach or leaving too. So before a wait is cut short, a
+//! request goes to the siblings the way that a relayed one would.
+
+use crate::config::{Config, SiblingSource};
+use crate::effect::Ticket;
+use crate::http::{Call, CallResult, RELAYED_HEADER, SIBLING_CHECK};
+use crate::registry::Kind;
+use crate::shared::SiblingList;
+use crate::shared::wire::{self, stored_as};
+use crate::step::{LastError, Pending, Step};
+use crate::{Millis, SECOND};
+
+const CHECK_INTERVAL: Millis = 250;
+const CHECK_TIMEOUT: Millis = 2 * SECOND;
+const CHECK_HOLDS_FOR: Millis = SECOND;
+/// How long a list may lag behind a registration, beyond the time between two reads.
+const LIST_LAG: Millis = 5 * SECOND;
+const EUREKA_READ_CACHE: Millis = 30 * SECOND;
+
+#[derive(Clone, PartialEq, Default)]
+pub(crate) struct SiblingWatch {
+    /// Whether the leader's configuration relays.
+    pub is_on: bool,
+    /// `None` if lameduck does not make the list, or has yet to.
+    pub count: Option<usize>,
+    pub error: LastError,
+    /// Since when the list is missing, or lacks this instance while it is listed.
+    doubted_since: Option<Millis>,
+    check: Option<Pending>,
+    check_due: Millis,
+    confirmed_until: Millis,
+    check_error: Option<String>,
+}
+
+stored_as!(SiblingWatch => wire::SiblingWatch {
+    is_on, count, error, doubted_since, check, check_due, confirmed_until, check_error,
+});
+
+impl SiblingWatch {
+    pub(super) fn is_confirmed(&self, now: Millis) -> bool {
+        now < self.confirmed_until
+    }
+
+    pub(super) fn advance(
+        &mut self,
+        config: &Config,
+        list: &SiblingList,
+        is_listed: bool,
+        waits: bool,
+        step: &mut Step,
+    ) {
+        if !config.relays() {
+            return *self = Self::default();
+        }
+        (self.is_on, self.count) = (true, list.count);
+        self.check.take_if(|check| step.now >= check.lost_at);
+        if !waits || !list.siblings.any || config.drain.wait_with_sibling.is_none() {
+            (self.confirmed_until, self.check_error) = (0, None);
+        } else if self.check.is_none() && step.now >= self.check_due {
+            let call = Call::new("OPTIONS", "/".into()).with_header(RELAYED_HEADER, SIBLING_CHECK.into());
+            self.check = Some(step.call(call.to(&config.relay.cluster.0, "localhost", CHECK_TIMEOUT)));
+            self.check_due = step.now + CHECK_INTERVAL;
+        }
+        match self.fault_of(list, is_listed, config, step.now).or_else(|| self.check_error.clone()) {
+            Some(fault) => self.error.report("relay", fault, step),
+            None => self.error.clear(),
+        }
+    }
+
+    pub(super) fn on_result(&mut self, ticket: Ticket, result: &CallResult, config: &Config, now: Millis) {
+        if self.check.take_if(|check| check.ticket == ticket).is_none() {
+            return;
+        }
+        let cause = match result {
+            Ok(reply) if (502..=504).contains(&reply.status) => Some(format!("HTTP {}", reply.status)),
+            Ok(_) => None,
+            Err(failure) => Some(failure.to_string()),
+        };
+        if cause.is_none() {
+            self.confirmed_until = now + CHECK_HOLDS_FOR;
+        }
+        let cluster = &config.relay.cluster.0;
+        self.check_error =
+            cause.map(|cause| format!("no sibling takes requests through cluster \"{cluster}\": {cause}"));
+    }
+
+    fn fault_of(&mut self, list: &SiblingList, is_listed: bool, config: &Config, now: Millis) -> Option<String> {
+        let server = config.server.as_ref().filter(|_| config.relay.siblings == SiblingSource::Registry)?;
+        let doubt = match list.count {
+            None => Some("there is no list of siblings; check that their cluster polls the control listener"),
+            Some(_) if is_listed && !list.has_own_entry => {
+                Some("this instance is listed, but missing from the list that it reads; check the right to read it")
+            }
+            Some(_) => None,
+        };
+        self.doubted_since = doubt.map(|_| self.doubted_since.unwrap_or(now));
+        let cache = if server.kind == Kind::Eureka { EUREKA_READ_CACHE } else { 0 };
+        let is_overdue =
+            self.doubted_since.is_some_and(|since| now >= since + config.discovery.interval + LIST_LAG + cache);
+        let unreadable = list.read_error.as_ref().map(|error| format!("cannot read the siblings: {error}"));
+        unreadable.or(doubt.filter(|_| is_overdue).map(String::from))
+    }
+}

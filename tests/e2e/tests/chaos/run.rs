@@ -1,0 +1,115 @@
+//! The seeded run, and its ledger: no request runs twice, and none is lost but those inside an app that was killed.
+//!
+//! A seed fixes the faults and each caller's requests. How they interleave is up to the machine.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use harness::network::in_private_network;
+
+use crate::callers::{Caller, Kind};
+use crate::faults::play_round;
+use crate::fleet::{Facts, Fleet};
+
+const CALLERS: u64 = 12;
+
+#[derive(Debug)]
+struct Sent {
+    id: String,
+    kind: Kind,
+    through_gateway: bool,
+    span: (Instant, Instant),
+    failure: Option<String>,
+}
+
+/// Stops the callers, also when a fault's step has failed.
+struct StopOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+fn keep_calling(number: u64, mut random: Rng, gateway: SocketAddr, facts: &Facts, is_over: &AtomicBool) -> Vec<Sent> {
+    let (caller, mut sent) = (Caller::new(), Vec::new());
+    while !is_over.load(SeqCst) {
+        let kind = match random.u8(..100) {
+            0 => Kind::Upload,
+            _ => random.choice([Kind::Get, Kind::Post, Kind::Http2, Kind::Grpc]).unwrap(),
+        };
+        let (through_gateway, lasts) =
+            (random.bool(), Duration::from_millis(if random.u8(..10) == 0 { 300 } else { 0 }));
+        let direct = random.choice(facts.dialled.lock().unwrap().clone()).unwrap();
+        let (id, began) = (format!("{number}-{}", sent.len()), Instant::now());
+        let failure = caller.call(kind, if through_gateway { gateway } else { direct }, &id, lasts).err();
+        sent.push(Sent { id, kind, through_gateway, span: (began, Instant::now()), failure });
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    sent
+}
+
+fn count<T: Ord>(items: impl IntoIterator<Item = T>) -> BTreeMap<T, usize> {
+    let mut counts = BTreeMap::new();
+    items.into_iter().for_each(|item| *counts.entry(item).or_default() += 1);
+    counts
+}
+
+#[test]
+fn no_request_runs_twice_and_none_is_lost_outside_a_killed_app() {
+    let seed = std::env::var("LAMEDUCK_SEED").map_or(1, |seed| seed.parse().expect("LAMEDUCK_SEED takes a number"));
+    let length = std::env::var("LAMEDUCK_CHAOS_FOR").unwrap_or("45s".into());
+    let length = humantime::parse_duration(&length).expect("LAMEDUCK_CHAOS_FOR takes a duration such as 20m");
+    in_private_network(|network| {
+        println!("LAMEDUCK_SEED={seed}");
+        let (facts, is_over, mut random) = (&Facts::default(), &AtomicBool::new(false), Rng::with_seed(seed));
+        let mut fleet = Fleet::start(facts);
+        let (gateway, began, mut faults) = (fleet.gateway.traffic, Instant::now(), Vec::new());
+        let sent: Vec<_> = std::thread::scope(|scope| {
+            let start = |number| {
+                let random = random.fork();
+                scope.spawn(move || keep_calling(number, random, gateway, facts, is_over))
+            };
+            let callers: Vec<_> = (0..CALLERS).map(start).collect();
+            let stop = StopOnDrop(is_over);
+            while began.elapsed() < length {
+                let at = began.elapsed();
+                let round = play_round(&mut fleet, facts, network, &mut random);
+                println!("{at:.1?}: {round:?}");
+                faults.extend(round);
+            }
+            drop(stop);
+            callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
+        });
+
+        let mut runs = HashMap::<_, usize>::new();
+        fleet.sidecars.iter().flat_map(|sidecar| sidecar.app.ledger()).for_each(|id| *runs.entry(id).or_default() += 1);
+        let kills = facts.kills.lock().unwrap();
+        // An app that dies under a request leaves a 503 that is no refusal, or a broken reply.
+        let was_inside = |request: &&Sent| {
+            let is_refusal = request.failure.as_ref().is_some_and(|failure| failure.contains("try another"));
+            !is_refusal && kills.iter().any(|(sent, gone)| request.span.0 <= *gone && *sent <= request.span.1)
+        };
+        let (inside, lost): (Vec<_>, Vec<_>) =
+            sent.iter().filter(|request| request.failure.is_some()).partition(was_inside);
+        let twice: Vec<_> = runs.iter().filter(|(_, count)| **count > 1).collect();
+        println!("faults: {:?}", count(faults));
+        println!("sent: {} {:?}", sent.len(), count(sent.iter().map(|request| request.kind)));
+        println!("through the gateway: {}", sent.iter().filter(|request| request.through_gateway).count());
+        println!(
+            "lost inside a killed app: {}; lost otherwise: {}; run twice: {}",
+            inside.len(),
+            lost.len(),
+            twice.len()
+        );
+        for request in &lost {
+            println!("at {:.1?}: {request:?}", request.span.0 - began);
+        }
+        assert!(lost.is_empty() && twice.is_empty(), "LAMEDUCK_SEED={seed} ran these twice: {twice:?}");
+        assert!(sent.iter().all(|request| request.failure.is_some() || runs.contains_key(&request.id)));
+        assert_eq!(count(sent.iter().map(|request| request.kind)).len(), 5, "a kind of request was never sent");
+    });
+}
