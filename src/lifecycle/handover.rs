@@ -8,7 +8,7 @@ use log::Level;
 use serde::{Deserialize, Serialize};
 
 use super::Lifecycle;
-use crate::config::HotRestart;
+use crate::config::{Config, HotRestart};
 use crate::effect::Ticket;
 use crate::http::{Answer, Call, CallResult, REPLY_LIMIT, succeeded};
 use crate::shared::Reports;
@@ -31,6 +31,8 @@ const GONE_AFTER: Millis = 3 * SECOND;
 pub(crate) struct Handover {
     /// Orders the processes, which share the monotonic clock. `None` without `hot_restart`.
     born: Option<Millis>,
+    /// The gate's id and registered port, so that a cluster which leads to another gate takes nothing over.
+    subject: String,
     pending: Option<Pending>,
     due: Millis,
     listening_since: Option<Millis>,
@@ -44,6 +46,7 @@ pub(crate) struct Handover {
 
 #[derive(Clone, PartialEq)]
 struct ProcessReport {
+    subject: String,
     born: Millis,
     /// It makes no more calls to the registry, and has none in flight.
     has_yielded: bool,
@@ -60,9 +63,9 @@ struct HandoverReply {
 }
 
 stored_as!(Handover => wire::Handover {
-    born, pending, due, listening_since, is_replaced, followed_round, predecessor, error,
+    born, subject, pending, due, listening_since, is_replaced, followed_round, predecessor, error,
 });
-stored_as!(ProcessReport => wire::ProcessReport { born, has_yielded, in_flight, drained });
+stored_as!(ProcessReport => wire::ProcessReport { subject, born, has_yielded, in_flight, drained });
 
 impl Handover {
     pub fn is_replaced(&self) -> bool {
@@ -101,21 +104,26 @@ impl Lifecycle {
             return Answer::error(400, "this route is for Envoy's own use in a hot restart");
         };
         let born = self.handover.born;
+        if born.is_some() && caller.subject != self.handover.subject {
+            return Answer::error(409, "this control listener belongs to another gate");
+        }
         if born.is_some_and(|born| caller.born < born) {
             self.handover.predecessor = Some((now, caller));
         }
         Answer::json(200, &HandoverReply { born, closed_in: self.state.is_closed().then_some(self.state.round) })
     }
 
-    pub(super) fn advance_handover(&mut self, rules: Option<&HotRestart>, reports: &Reports, step: &mut Step) {
-        let Some(rules) = rules else { return self.handover = Handover::default() };
+    pub(super) fn advance_handover(&mut self, config: &Config, reports: &Reports, step: &mut Step) {
+        let Some(rules) = &config.hot_restart else { return self.handover = Handover::default() };
         let outcome = self.current_departure().and_then(|departure| departure.outcome);
         let handover = &mut self.handover;
         handover.pending.take_if(|pending| step.now >= pending.lost_at);
         if handover.pending.is_some() || step.now < handover.due {
             return;
         }
+        handover.subject = format!("{}:{}", config.id, config.instance.as_ref().map_or(0, |instance| instance.port));
         let report = ProcessReport {
+            subject: handover.subject.clone(),
             born: *handover.born.get_or_insert(step.now),
             has_yielded: handover.is_replaced && !self.registration.is_busy(),
             in_flight: reports.total(|report| report.in_flight),

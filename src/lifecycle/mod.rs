@@ -88,7 +88,7 @@ impl Lifecycle {
         self.stays_listed_until.take_if(|until| step.now >= *until);
         self.registration.adopt(config, step);
         self.advance_drain(&config.drain, reports, step);
-        self.advance_handover(config.hot_restart.as_ref(), reports, step);
+        self.advance_handover(config, reports, step);
         // After a hot restart, the registry, the hooks and the trigger belong to the new process.
         if self.handover.is_replaced() {
             self.registration.give_up_lost_calls(step);

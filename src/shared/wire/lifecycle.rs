@@ -148,6 +148,7 @@ pub(crate) struct HookCall {
 #[serde(default)]
 pub(crate) struct Handover {
     pub born: Option<Millis>,
+    pub subject: String,
     pub pending: Option<Pending>,
     pub due: Millis,
     pub listening_since: Option<Millis>,
@@ -174,6 +175,7 @@ pub(crate) struct SiblingWatch {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct ProcessReport {
+    pub subject: String,
     pub born: Millis,
     pub has_yielded: bool,
     pub in_flight: usize,

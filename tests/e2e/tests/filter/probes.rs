@@ -67,11 +67,12 @@ fn a_real_grpc_health_service_is_probed() {
     let _server = grpc::health_server(loopback(port));
     sidecar.wait_until_healthy();
 
-    for service in ["payments", "unknown"] {
+    for (round, service) in [(1, "payments"), (2, "unknown")] {
         sidecar.reload(json!({ "readiness": { "grpc": service } }));
         wait_for_error(&sidecar, "does not say SERVING");
         sidecar.wait_for_phase("unready");
-        sidecar.reload(json!({ "readiness": { "grpc": "orders" } }));
+        // Envoy would take the nodes of an equal configuration up again, and those are the older ones.
+        sidecar.reload(json!({ "readiness": { "grpc": "orders" }, "gate": { "max_stalled": round } }));
         sidecar.wait_until_healthy();
     }
 }
