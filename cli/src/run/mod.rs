@@ -204,7 +204,7 @@ impl Run {
         self.supervisor.stop_asked_at.get_or_insert_with(Instant::now);
         let problems = self.drain(Milestone::App);
         // The module would take it for a crash, and not hold late requests for a sibling that is on its way.
-        self.supervisor.reports_exit = !self.settings.relays();
+        self.supervisor.reports_exit = !self.settings.config.relays();
         self.supervisor.stop_app();
         self.drain(Milestone::Proxy);
         self.supervisor.stop_envoy();
