@@ -46,7 +46,7 @@ fn a_worker_that_dies_just_before_the_cut_does_not_hang_the_drain() {
 }
 
 #[test]
-fn the_seats_of_dead_workers_are_reused() {
+fn the_report_slots_of_dead_workers_are_reused() {
     let mut sidecar = Sidecar::serving(json!({}));
     let keys = sidecar.store.keys();
     for _ in 0..5 {
@@ -82,7 +82,7 @@ fn a_pause_of_any_length_is_not_taken_for_dead_workers() {
 }
 
 #[test]
-fn a_gate_that_is_loaded_after_a_pause_takes_no_sleepers_seat() {
+fn a_gate_that_is_loaded_after_a_pause_takes_no_sleepers_slot() {
     let mut sidecar = Sidecar::serving(json!({}));
     let request = sidecar.request(1, FOREVER);
     sidecar.begin("/drain");

@@ -71,7 +71,7 @@ impl Scale {
         self.flags(&CLIENT, &NO_BACK_OFF)
     }
 
-    /// A patch for lameduck's settings. A relaying sidecar has no wait to shorten.
+    /// A patch for lameduck's settings. A relaying sidecar with a sibling has no wait to shorten.
     pub fn lameduck(self, waits_for_callers: bool) -> Value {
         if self == Self::DEFAULTS {
             return json!({});

@@ -82,6 +82,7 @@ impl Counted {
             plan = plan.patch(json!({
                 "readiness": { "interval": "1h", "timeout": "60s" },
                 "registry": { "heartbeat": "1h", "timeout": "60s" },
+                "hot_restart": null,
             }));
         }
         // So would a flush of the stats.
