@@ -13,7 +13,7 @@ PREFIX ?= /usr/local
 E2E = $(CARGO) test --locked --package e2e
 
 .PHONY: help build module traps install dist schema configs demo test test-core test-e2e test-all test-chaos test-compose \
-	lint bench-deploy bench-overhead bench-discovery bench-stall clean
+	test-nacos lint bench-deploy bench-overhead bench-discovery bench-stall clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -67,6 +67,9 @@ test-all: test test-chaos dist ## Also Eureka, Consul, Spring callers, the deplo
 
 test-chaos: build ## Relay and a gateway under random faults (LAMEDUCK_SEED, LAMEDUCK_CHAOS_FOR=20m)
 	@$(E2E) --test chaos -- --nocapture
+
+test-nacos: module ## The registry tests on Alibaba's Nacos, which you unpack and name in NACOS_HOME (Linux)
+	@$(RUST) scripts/test-nacos.sh $(ARGS)
 
 test-compose: build ## Run the compose file in a private Docker engine (Linux, as root)
 	@$(E2E) --test compose -- --nocapture

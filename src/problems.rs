@@ -7,6 +7,11 @@ use crate::Millis;
 pub(crate) struct Problems(Vec<String>);
 
 impl Problems {
+    /// Takes the problems of one item of the list `key`, which name it as if it stood alone.
+    pub fn take_item(&mut self, item: Self, key: &str, index: usize) {
+        self.0.extend(item.0.iter().map(|problem| problem.replacen(key, &format!("{key}[{index}]"), 1)));
+    }
+
     pub fn require(&mut self, holds: bool, key: &str, complaint: &str) {
         if !holds {
             self.0.push(format!("{key}: {complaint}"));

@@ -19,7 +19,11 @@ pub struct Status {
     pub budget_s: u64,
     #[serde(default)]
     pub proxy_budget_s: u64,
+    /// Of several, the one that is furthest behind.
     pub registry: Option<RegistryStatus>,
+    /// Empty unless there are several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub registries: Vec<RegistryStatus>,
     pub readiness: Option<ReadinessStatus>,
     pub relay: Option<RelayStatus>,
     pub trigger: TriggerStatus,
@@ -32,8 +36,21 @@ pub struct Status {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RegistryStatus {
+    /// This and the first `cluster` tell several registries apart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
     pub state: RegistryState,
     pub last_error: Option<String>,
+    /// Why it is hidden.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// What callers see otherwise than it was registered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub masked: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -42,6 +59,7 @@ pub enum RegistryState {
     Pending,
     Announced,
     Listed,
+    Hidden,
     Removed,
 }
 

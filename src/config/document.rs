@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::readiness::Readiness;
-use super::registry::RegistrySection;
+use super::registries::RegistrySections;
 use super::relay::RelayRules;
 use super::scalar::{Count, Flag, Method, Name, OneOrMany, Path, Span, Text, Token, any_case};
 use crate::SECOND;
@@ -24,7 +24,8 @@ pub struct Document {
     pub id: Option<Name>,
     /// The probe that sets the app-ready flag. Without it, POST /ready does.
     pub readiness: Option<Readiness>,
-    pub registry: Option<RegistrySection>,
+    /// Where the instance is registered: one registry, or on a gate a list of them.
+    pub registry: Option<RegistrySections>,
     pub gate: GateRules,
     pub drain: DrainSection,
     pub hooks: Hooks,

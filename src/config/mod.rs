@@ -4,6 +4,7 @@ mod document;
 mod expand;
 mod json;
 mod readiness;
+mod registries;
 mod registry;
 mod relay;
 mod scalar;
@@ -32,9 +33,12 @@ pub struct Config {
     pub role: Role,
     pub id: String,
     pub readiness: Option<Readiness>,
+    /// The first registry.
     pub server: Option<Server>,
     /// What a gate registers with the `server`.
     pub instance: Option<Instance>,
+    /// The second and later registries of a gate.
+    pub other_registries: Vec<(Server, Instance)>,
     pub gate: GateRules,
     pub drain: DrainRules,
     pub hooks: Hooks,
@@ -103,6 +107,12 @@ impl Config {
         problems.or(config)
     }
 
+    /// What a gate registers, and where.
+    pub fn registrations(&self) -> impl Iterator<Item = (&Server, &Instance)> {
+        let others = self.other_registries.iter().map(|(server, instance)| (server, instance));
+        self.server.as_ref().zip(self.instance.as_ref()).into_iter().chain(others)
+    }
+
     /// The longest that a drain takes.
     pub fn budget(&self) -> Millis {
         self.drain.max_wait + self.drain.timeout + self.hooks.all().map(|hook| hook.timeout.0).sum::<Millis>()
@@ -140,9 +150,14 @@ impl Config {
             hot_restart,
             ..
         } = document;
-        let server = registry.as_ref().map(|registry| registry.server(role, problems));
-        let instance = registry.and_then(|registry| registry.instance(role, warmup.as_ref(), surroundings, problems));
-        let profile = server.as_ref().map(|server| server.kind.profile());
+        let mut warnings = Vec::new();
+        let sections = registry.unwrap_or_default();
+        let registries = sections.complete(role, warmup.as_ref(), surroundings, problems, &mut warnings);
+        // The wait must cover the slowest callers.
+        let profile = registries.iter().map(|(server, _)| server.kind.profile()).max_by_key(|profile| profile.min_wait);
+        let mut registries = registries.into_iter();
+        let (server, instance) = registries.next().map_or((None, None), |(server, instance)| (Some(server), instance));
+        let empty_grace = server.as_ref().map_or(0, |server| 3 * server.kind.profile().heartbeat);
         let or = |span: Option<Span>, default: Millis| span.map_or(default, |span| span.0);
 
         let usual_wait = profile.map_or(5 * SECOND, |profile| profile.min_wait);
@@ -176,6 +191,7 @@ impl Config {
             readiness,
             server,
             instance,
+            other_registries: registries.filter_map(|(server, instance)| Some((server, instance?))).collect(),
             gate,
             drain: DrainRules {
                 min_wait,
@@ -197,10 +213,10 @@ impl Config {
             control,
             discovery: DiscoveryRules {
                 interval: or(discovery.interval, SECOND),
-                empty_grace: or(discovery.empty_grace, profile.map_or(0, |profile| 3 * profile.heartbeat)),
+                empty_grace: or(discovery.empty_grace, empty_grace),
             },
             hot_restart,
-            warnings: warning.into_iter().collect(),
+            warnings: warning.into_iter().chain(warnings).collect(),
             fingerprint,
         }
     }

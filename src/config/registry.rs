@@ -5,12 +5,12 @@ use std::net::IpAddr;
 
 use serde::Deserialize;
 
-use super::scalar::{Flag, Name, OneOrMany, Port, Span, Text, Token, Weight, any_case};
+use super::scalar::{Flag, Name, OneOrMany, Path, Port, Span, Text, Token, Weight, any_case};
 use super::{Role, Surroundings, Warmup};
 use crate::SECOND;
 use crate::http::is_header_safe;
 use crate::problems::Problems;
-use crate::registry::{Instance, Kind, Server, parse_ip};
+use crate::registry::{Instance, Kind, Server, WarmupBy, parse_ip, split_group};
 
 #[derive(Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -48,6 +48,16 @@ pub struct RegistrySection {
     group: Option<Name>,
     /// Nacos.
     nacos_cluster: Option<Name>,
+    /// The Envoy port that gRPC callers dial. They read it from the metadata gRPC_port.
+    grpc_port: Option<Port>,
+    /// Nacos and Eureka: the port of the app's actuator, for Spring Boot Admin and the like.
+    management_port: Option<Port>,
+    /// Nacos and Eureka: the path of the app's actuator, if it is not /actuator.
+    management_path: Option<Path>,
+    /// Consul.
+    tags: Option<OneOrMany<Text>>,
+    /// Consul: registers service as it is written, where Spring would put dashes for other signs.
+    exact_name: Option<Flag>,
 }
 
 /// An empty value, as from a variable that is set to nothing, counts as none.
@@ -63,6 +73,9 @@ impl RegistrySection {
     pub(super) fn server(&self, role: Role, problems: &mut Problems) -> Server {
         let profile = self.kind.profile();
         let base_path = self.base_path.as_ref().map_or(profile.base_path, |path| path.0.trim()).trim_matches('/');
+        let own_group = self.group.as_ref().map(|group| group.0.as_str());
+        let named_group =
+            self.service.as_ref().filter(|_| self.kind == Kind::Nacos).and_then(|name| split_group(&name.0).0);
         let server = Server {
             kind: self.kind,
             clusters: self.cluster.0.iter().map(|name| name.0.clone()).collect(),
@@ -73,7 +86,7 @@ impl RegistrySection {
             password: given(&self.password),
             token: given_trimmed(&self.token),
             namespace: given_trimmed(&self.namespace).unwrap_or_else(|| "public".into()),
-            group: self.group.as_ref().map_or("DEFAULT_GROUP", |group| &group.0).into(),
+            group: named_group.or(own_group).unwrap_or("DEFAULT_GROUP").into(),
         };
 
         problems.require(!server.clusters.is_empty(), "registry.cluster", "needs at least one name");
@@ -89,6 +102,11 @@ impl RegistrySection {
         );
         let is_path = is_header_safe(&server.base_path) && !server.base_path.contains(['?', '#', ':']);
         problems.require(is_path, "registry.base_path", "takes a path such as \"/nacos\", not a URL");
+        problems.require(
+            own_group.is_none_or(|group| group == server.group),
+            "registry.group",
+            "differs from the group before the @@ in registry.service; give only one of them",
+        );
         problems.require_positive(server.timeout, "registry.timeout");
         problems.require(
             server.token.as_deref().is_none_or(is_header_safe),
@@ -106,6 +124,10 @@ impl RegistrySection {
             ("namespace", self.namespace.is_some()),
             ("group", self.group.is_some()),
             ("nacos_cluster", self.nacos_cluster.is_some()),
+            ("management_port", self.management_port.is_some()),
+            ("management_path", self.management_path.is_some()),
+            ("tags", self.tags.is_some()),
+            ("exact_name", self.exact_name.is_some()),
         ] {
             let complaint = format!("does not apply to {}, which takes {}", profile.name, profile.own_keys.join(", "));
             problems.require(!is_set || profile.own_keys.contains(&key), &format!("registry.{key}"), &complaint);
@@ -119,6 +141,7 @@ impl RegistrySection {
         warmup: Option<&Warmup>,
         surroundings: &dyn Surroundings,
         problems: &mut Problems,
+        warnings: &mut Vec<String>,
     ) -> Option<Instance> {
         if role != Role::Gate {
             let describes_instance = [
@@ -130,12 +153,14 @@ impl RegistrySection {
                 self.secure.is_some(),
                 self.heartbeat.is_some(),
                 self.nacos_cluster.is_some(),
+                self.grpc_port.is_some() || self.management_port.is_some() || self.management_path.is_some(),
+                self.tags.is_some() || self.exact_name.is_some(),
             ];
             problems.require(
                 !describes_instance.contains(&true),
                 "registry",
-                "service, ip, port, metadata, weight, secure, heartbeat and nacos_cluster are for a gate; \
-                 discovery takes each service's name from the EDS request",
+                "service, ip, port, metadata, weight, secure, heartbeat, nacos_cluster and the other keys of an \
+                 instance are for a gate; discovery takes each service's name from the EDS request",
             );
             return None;
         }
@@ -151,7 +176,7 @@ impl RegistrySection {
                 None => "is required, unless Envoy's node metadata has INSTANCE_IPS",
             },
         );
-        let instance = Instance {
+        let mut instance = Instance {
             service: self.service?.0,
             ip: ip?,
             port: self.port?.0,
@@ -161,9 +186,46 @@ impl RegistrySection {
             secure: self.secure.is_some_and(|flag| flag.0),
             heartbeat: self.heartbeat.map_or(self.kind.profile().heartbeat, |heartbeat| heartbeat.0),
             warmup: warmup.map(|warmup| warmup.by),
+            tags: self.tags.into_iter().flat_map(|tags| tags.0).map(|tag| tag.0).collect(),
+            management_path: self.management_path.map(|path| path.0.trim_end_matches('/').into()),
         };
+        for (key, name, port) in
+            [("grpc_port", "gRPC_port", self.grpc_port), ("management_port", "management.port", self.management_port)]
+        {
+            let Some(port) = port.map(|port| port.0.to_string()) else { continue };
+            let agrees = instance.metadata.insert(name.into(), port.clone()).is_none_or(|other| other == port);
+            problems.require(agrees, &format!("registry.{key}"), &format!("differs from registry.metadata.{name}"));
+        }
         problems.require(instance.heartbeat >= 100, "registry.heartbeat", "must be at least 100ms");
         self.kind.codec().check(&instance, problems);
+        let (profile, typed) = (self.kind.profile(), instance.service.clone());
+        match self.kind {
+            Kind::Nacos => instance.service = split_group(&typed).1.into(),
+            Kind::Consul if !self.exact_name.is_some_and(|flag| flag.0) => instance.service = as_spring_names(&typed),
+            _ => {}
+        }
+        if self.kind == Kind::Consul && instance.service != typed {
+            warnings.push(format!(
+                "registry.service is registered as \"{}\", as Spring would; if callers look up \"{typed}\", set \
+                 registry.exact_name",
+                instance.service
+            ));
+        }
+        if instance.warmup == Some(WarmupBy::Weight) && !profile.takes_fractions && instance.weight < 10.0 {
+            warnings.push(format!(
+                "{} takes only whole weights, so a registry.weight below 10 leaves a warm-up by weight little or no \
+                 room; give every instance of the service a weight such as 100, or warm up by relay",
+                profile.name
+            ));
+        }
         Some(instance)
     }
+}
+
+/// The name under which Spring Cloud Consul registers an app. One that Spring would refuse stays as it is.
+fn as_spring_names(name: &str) -> String {
+    if !(name.starts_with(char::is_alphabetic) && name.ends_with(char::is_alphanumeric)) {
+        return name.into();
+    }
+    name.split(|sign: char| !sign.is_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-")
 }

@@ -3,7 +3,7 @@
 use crate::lifecycle::{Departure, Lifecycle};
 use crate::shared::Reports;
 use crate::status::{
-    DrainStatus, HooksStatus, LateCaller, ReadinessStatus, RegistryStatus, RelayStatus, Status, TriggerStatus,
+    DrainStatus, HooksStatus, LateCaller, ReadinessStatus, RelayStatus, Status, TriggerStatus,
 };
 use crate::{Millis, SECOND, VERSION};
 
@@ -19,9 +19,8 @@ pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> S
         gates: reports.live().count(),
         budget_s: settings.budget.div_ceil(SECOND),
         proxy_budget_s: settings.proxy_budget.max(settings.budget).div_ceil(SECOND),
-        registry: registration
-            .current()
-            .map(|entry| RegistryStatus { state: entry.state(), last_error: entry.last_error().map(String::from) }),
+        registry: registration.status(),
+        registries: registration.statuses(),
         readiness: settings.probed.then(|| ReadinessStatus { last_error: probe.error.text.clone() }),
         relay: siblings
             .is_on

@@ -44,7 +44,7 @@ impl Lifecycle {
             Some(departure) if departure.is_for_restart => {}
             None if self.settings.holds_requests_for.is_some() => {
                 let is_listed = self.phase() == Phase::Serving || self.stays_listed_until.is_some();
-                self.stays_listed_until = (is_listed && self.registration.current().is_some()).then_some(Millis::MAX);
+                self.stays_listed_until = (is_listed && self.registration.is_configured()).then_some(Millis::MAX);
                 self.close_at_once(CAUSE, step);
             }
             _ => self.drain(CAUSE, step),

@@ -43,10 +43,12 @@ impl Lifecycle {
 
     fn note_removal(&mut self, now: Millis) {
         let is_removed = self.is_removed();
-        if let Some(departure) =
-            self.departure.as_mut().filter(|departure| is_removed && departure.removed_at.is_none())
-        {
-            departure.removed_at = Some(now);
+        let is_waiting = self.state.departure == DepartureStage::Leaving;
+        match &mut self.departure {
+            Some(departure) if is_removed => _ = departure.removed_at.get_or_insert(now),
+            // A node has listed it again, so callers may have learnt of it anew.
+            Some(departure) if is_waiting && self.registration.is_back() => departure.removed_at = None,
+            _ => {}
         }
         // Version 0.1 drops `last_removal`; an app that was ever ready is then taken to have had callers.
         if let Some(removed_at) = self.current_departure().and_then(|departure| departure.removed_at)

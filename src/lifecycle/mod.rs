@@ -15,7 +15,9 @@ mod readiness;
 mod registration;
 mod settings;
 mod siblings;
+mod sight;
 mod trigger;
+mod upkeep;
 
 use log::Level;
 
@@ -40,7 +42,7 @@ pub(crate) struct Lifecycle {
     pub settings: settings::LeaderSettings,
     /// Whether callers may have this instance in their caches, and no drain has waited for them.
     exposed: bool,
-    /// Whether the registry has listed the instance since it last started.
+    /// Whether callers have found the instance in each registry since it last started.
     was_listed: bool,
     /// Told by `POST /exited`, and true until the app is ready or the instance is resumed.
     app_has_exited: bool,
@@ -69,7 +71,9 @@ impl Lifecycle {
     }
 
     pub fn is_healthy(&self) -> bool {
-        self.phase() == Phase::Serving && (self.was_listed || self.registration.current().is_none())
+        self.phase() == Phase::Serving
+            && (self.was_listed || !self.registration.is_configured())
+            && !self.registration.is_offline()
     }
 
     /// Whether [`Lifecycle::advance`] looks at the gates' reports now.

@@ -1,4 +1,4 @@
-//! This instance's entries in the registry: the configured one, and those that a reload has left to remove.
+//! This instance's entries in the registries: the configured ones, and those that a reload has left to remove.
 
 use log::Level;
 
@@ -6,8 +6,9 @@ use super::entry::Entry;
 use crate::config::Config;
 use crate::effect::Ticket;
 use crate::http::CallResult;
-use crate::registry::{Listing, Server};
+use crate::registry::{Instance, Listing, Server};
 use crate::shared::wire::{self, Stored};
+use crate::status::{RegistryState, RegistryStatus};
 use crate::step::Step;
 use crate::{Millis, SECOND};
 
@@ -19,7 +20,8 @@ const ORPHAN_PATIENCE: Millis = 60 * SECOND;
 
 #[derive(Clone, PartialEq, Default)]
 pub(crate) struct Registration {
-    current: Option<Entry>,
+    /// In the order of the configuration.
+    current: Vec<Entry>,
     retired: Vec<Entry>,
 }
 
@@ -27,11 +29,13 @@ impl Stored for Registration {
     type Wire = wire::Registration;
 
     fn to_wire(&self) -> Self::Wire {
-        wire::Registration { current: self.current.to_wire(), retired: self.retired.to_wire() }
+        let mut current = self.current.iter().map(Entry::to_wire);
+        wire::Registration { current: current.next(), others: current.collect(), retired: self.retired.to_wire() }
     }
 
     fn from_wire(wire: Self::Wire) -> Self {
-        let mut read = Self { current: Stored::from_wire(wire.current), retired: Stored::from_wire(wire.retired) };
+        let current = wire.current.into_iter().chain(wire.others).map(Entry::from_wire).collect();
+        let mut read = Self { current, retired: Stored::from_wire(wire.retired) };
         read.entries_mut().for_each(Entry::flag_stored_credentials);
         read
     }
@@ -44,12 +48,42 @@ impl Stored for Registration {
 }
 
 impl Registration {
-    pub fn current(&self) -> Option<&Entry> {
-        self.current.as_ref()
+    pub fn is_configured(&self) -> bool {
+        !self.current.is_empty()
     }
 
+    /// Whether the callers of each registry find the instance.
     pub fn is_listed(&self) -> bool {
-        self.current.as_ref().is_some_and(Entry::is_listed)
+        self.is_configured() && self.current.iter().all(Entry::is_listed)
+    }
+
+    /// Whether a removal has turned out not to hold.
+    pub fn is_back(&self) -> bool {
+        self.current.iter().any(|entry| entry.relapses > 0 && !entry.is_removed())
+    }
+
+    /// Whether an operator has taken the instance out of every registry.
+    pub fn is_offline(&self) -> bool {
+        self.is_configured() && self.current.iter().all(|entry| entry.sight.is_offline)
+    }
+
+    /// Each entry, if there are several.
+    pub fn statuses(&self) -> Vec<RegistryStatus> {
+        let named = |entry: &Entry| RegistryStatus {
+            kind: Some(entry.server.kind.profile().name.to_ascii_lowercase()),
+            cluster: entry.server.clusters.first().cloned(),
+            ..entry.status()
+        };
+        self.current.iter().filter(|_| self.current.len() > 1).map(named).collect()
+    }
+
+    /// The entry that is furthest behind.
+    pub fn status(&self) -> Option<RegistryStatus> {
+        let progress = |status: &RegistryStatus| {
+            let is_fine = status.last_error.is_none() && status.masked.is_empty();
+            (status.state != RegistryState::Pending, status.state != RegistryState::Hidden, is_fine)
+        };
+        self.statuses().into_iter().min_by_key(progress).or_else(|| self.current.first().map(Entry::status))
     }
 
     /// Also true without a registry. A retired entry counts, because its callers may reach this instance too.
@@ -59,9 +93,13 @@ impl Registration {
 
     /// For a gate whose configuration was replaced: credentials are not shared, so only it may have them.
     pub fn remove_orphans(&mut self, server: &Server, step: &mut Step) {
-        if !self.is_busy() {
-            let mut orphans = self.retired.iter_mut().filter(|entry| entry.orphaned_at.is_some());
-            _ = orphans.any(|entry| entry.unlock(server) && entry.advance(Listing::GONE, step));
+        for position in 0..self.retired.len() {
+            let is_free = self.retired.get(position).is_some_and(|entry| !self.must_wait(entry));
+            if let Some(entry) = self.retired.get_mut(position).filter(|entry| is_free && entry.orphaned_at.is_some())
+                && entry.unlock(server)
+            {
+                entry.advance(Listing::GONE, step);
+            }
         }
     }
 
@@ -71,51 +109,68 @@ impl Registration {
 
     /// Follows the leader's configuration.
     pub(super) fn adopt(&mut self, config: &Config, step: &mut Step) {
-        let wanted = config.server.as_ref().zip(config.instance.as_ref());
-        let is_wanted = |entry: &Entry| wanted.is_some_and(|(server, instance)| entry.is(server, instance));
-        if let Some(mut old) = self.current.take_if(|entry| !is_wanted(entry)) {
+        let (mut known, retired) = (std::mem::take(&mut self.current), &mut self.retired);
+        let wanted: Vec<_> = config.registrations().collect();
+        // Two registries of one kind may differ only in their clusters, so those decide first.
+        let mut found: Vec<_> = wanted.iter().map(|wanted| take_entry(&mut known, *wanted, true)).collect();
+        for (found, (server, instance)) in found.iter_mut().zip(&wanted) {
+            let mut entry = found
+                .take()
+                .or_else(|| take_entry(retired, (server, instance), true))
+                .or_else(|| take_entry(&mut known, (server, instance), false))
+                .or_else(|| (wanted.len() == 1).then(|| take_entry(retired, (server, instance), false))?)
+                .unwrap_or_else(|| Entry::new((*server).clone(), (*instance).clone()));
+            entry.unlock(server);
+            entry.reconfigure(server, instance);
+            self.current.push(entry);
+        }
+        for mut old in known {
             step.log(Level::Info, format!("the configuration has changed; removing the old entry {}", old.describe()));
             // Heartbeats that failed earlier must not use up the attempts to remove it.
             old.failures = 0;
-            self.retired.push(old);
+            retired.push(old);
         }
-        if let Some((server, instance)) = wanted {
-            self.entries_mut().for_each(|entry| _ = entry.unlock(server));
-            let current = self.current.get_or_insert_with(|| match self.retired.iter().position(is_wanted) {
-                Some(position) => self.retired.remove(position),
-                None => Entry::new(server.clone(), instance.clone()),
-            });
-            current.reconfigure(server, instance);
+        for (server, _) in wanted {
+            retired.iter_mut().for_each(|entry| _ = entry.unlock(server));
         }
         for entry in self.retired.iter_mut().filter(|entry| entry.is_locked()) {
             entry.orphaned_at.get_or_insert(step.now);
         }
     }
 
-    /// One call at a time, so that the registry sees the writes in the order in which they were made.
     pub(super) fn advance(&mut self, listing: Listing, step: &mut Step) {
         self.give_up_lost_calls(step);
-        if self.is_busy() {
-            return;
-        }
-        let retired_before = self.retired.len();
-        let is_hopeless = |entry: &Entry| {
-            entry.failures >= MAX_REMOVAL_ATTEMPTS
-                || entry.orphaned_at.is_some_and(|at| step.now >= at + ORPHAN_PATIENCE)
-        };
-        self.retired.retain(|entry| !entry.is_finished() && !is_hopeless(entry));
-        self.retired.drain(..self.retired.len().saturating_sub(MAX_RETIRED));
-        let retired_has_called =
-            self.retired.iter_mut().any(|entry| !entry.is_locked() && entry.advance(Listing::GONE, step));
-        if let Some(current) = &mut self.current {
-            if self.retired.len() < retired_before {
-                // Nacos 2 ignores the cluster name in a removal, which may so have taken the new entry too.
-                current.rewrite();
-            }
-            if !retired_has_called {
-                current.advance(listing, step);
+        self.drop_retired(step.now);
+        for position in 0..self.entries().count() {
+            let wanted = if position < self.retired.len() { Listing::GONE } else { listing };
+            let is_free =
+                self.entries().nth(position).is_some_and(|entry| !self.must_wait(entry) && !entry.is_locked());
+            if let Some(entry) = self.entries_mut().nth(position).filter(|_| is_free) {
+                entry.advance(wanted, step);
             }
         }
+    }
+
+    /// One call at a time to each registry, so that it sees the writes in the order in which they were made.
+    fn must_wait(&self, entry: &Entry) -> bool {
+        entry.is_busy() || self.entries().any(|other| other.is_busy() && other.server.shares_a_node_with(&entry.server))
+    }
+
+    fn drop_retired(&mut self, now: Millis) {
+        let mut excess = self.retired.len().saturating_sub(MAX_RETIRED);
+        self.retired.retain(|old| {
+            let is_hopeless = old.failures >= MAX_REMOVAL_ATTEMPTS
+                || old.orphaned_at.is_some_and(|at| now >= at + ORPHAN_PATIENCE)
+                || excess > 0;
+            let mut alike = self.current.iter().filter(|entry| entry.server.kind == old.server.kind);
+            if old.is_busy() || !(old.is_finished() || is_hopeless) || alike.any(Entry::is_busy) {
+                return true;
+            }
+            excess = excess.saturating_sub(1);
+            // Nacos 2 ignores the cluster name in a removal, which may so have taken the new entry too.
+            self.current.iter_mut().filter(|entry| entry.server.kind == old.server.kind).for_each(Entry::rewrite);
+            false
+        });
     }
 
     pub(super) fn give_up_lost_calls(&mut self, step: &mut Step) {
@@ -133,4 +188,10 @@ impl Registration {
     fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
         self.retired.iter_mut().chain(&mut self.current)
     }
+}
+
+/// Takes out the entry that stands for this registration. `on_same_node`: only if they share a cluster.
+fn take_entry(entries: &mut Vec<Entry>, (server, instance): (&Server, &Instance), on_same_node: bool) -> Option<Entry> {
+    let fits = |entry: &Entry| entry.is(server, instance) && (!on_same_node || entry.server.shares_a_node_with(server));
+    entries.iter().position(fits).map(|position| entries.remove(position))
 }

@@ -36,7 +36,11 @@ impl LeaderSettings {
             min_wait: config.drain.wait(sibling_is_confirmed).min_wait,
             max_wait: config.drain.max_wait,
             linger: config.drain.linger,
-            removal_timeout: config.server.as_ref().map_or(0, |server| 5 * server.timeout),
+            removal_timeout: config
+                .registrations()
+                .map(|(server, _)| 5 * server.timeout + server.kind.profile().copies_late_by)
+                .max()
+                .unwrap_or(0),
             holds_requests_for: (holds(gate.draining) && holds(gate.starting)).then_some(gate.stall_timeout.0),
             has_sibling,
             probed: config.readiness.is_some(),

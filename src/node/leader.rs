@@ -42,9 +42,8 @@ impl Leader {
             self.awake_since = step.now;
         }
         if !lease.is_open_to(candidate, step.now) || lease.defers(candidate, self.awake_since, step.now) {
-            if let Some(server) = config.server.as_ref().filter(|server| server.has_credentials())
-                && lease.supersedes(candidate)
-            {
+            let with_credentials = config.registrations().filter(|(server, _)| server.has_credentials());
+            for (server, _) in with_credentials.filter(|_| lease.supersedes(candidate)) {
                 lifecycle
                     .update(store, step, &mut |lifecycle, step| lifecycle.registration.remove_orphans(server, step));
             }

@@ -1,13 +1,19 @@
 //! Consul's agent API, with a TTL check. Spring callers ignore health by default, so an instance that is not
 //! callable is not registered at all.
+//!
+//! An agent accepts a write whether or not it reaches its servers, so every read goes to their catalog.
+
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::instance::text_fields;
+use super::trust::EVERY_LIST;
 use super::{
-    Codec, Host, IdleRenewal, Instance, Listing, Meaning, Presence, Profile, Query, Server, Session, UNEXPECTED_REPLY,
-    encode, parse_ip,
+    Codec, Host, Instance, Listing, Meaning, Profile, Query, Server, Session, Sighting, Trust, UNEXPECTED_REPLY,
+    WhenNotReady, encode, parse_ip,
 };
 use crate::http::{Call, Reply, field};
 use crate::problems::Problems;
@@ -24,9 +30,15 @@ const PROFILE: Profile = Profile {
     fails_over: false,
     beats_after_write: true,
     writes_twice: false,
-    idle_renewal: IdleRenewal::None,
-    own_keys: &["token"],
+    when_not_ready: WhenNotReady::Removed,
+    list_lag: 3 * SECOND,
+    copies_late_by: 0,
+    takes_fractions: false,
+    own_keys: &["token", "tags", "exact_name"],
 };
+
+const NO_NODE_READ: &str = "Consul hides every instance from a registry.token without node:read";
+const NO_SERVICE_READ: &str = "registry.token has no service:read on this service";
 
 impl Codec for Consul {
     fn profile(&self) -> &'static Profile {
@@ -45,8 +57,9 @@ impl Codec for Consul {
         }
     }
 
-    fn request(&self, query: Query, server: &Server, _: &Session) -> Call {
-        let call = match as_consul_does(query) {
+    fn request(&self, query: Query, server: &Server, session: &Session) -> Call {
+        let get = |path: String| Call::new("GET", path);
+        let call = match query {
             Query::Write(instance, listing) | Query::Adjust(instance, listing) => {
                 Call::new("PUT", "/v1/agent/service/register".into())
                     .with_body("application/json", registration(instance, listing))
@@ -55,11 +68,17 @@ impl Codec for Consul {
             Query::Remove(instance) => {
                 Call::new("PUT", format!("/v1/agent/service/deregister/{}", service_id(instance)))
             }
-            Query::Audit(instance) | Query::Verify(instance) => {
-                Call::new("GET", format!("/v1/agent/service/{}", service_id(instance)))
+            Query::Audit(..) if session.trust.has_failed(EVERY_LIST) => get("/v1/catalog/services".into()),
+            Query::Audit(instance, _) | Query::Verify(instance) => {
+                let filter = encode(&format!("Service.ID == \"{}\"", service_id(instance)));
+                get(format!("/v1/health/service/{}?filter={filter}", encode(&instance.service)))
             }
-            Query::List(service) => Call::new("GET", format!("/v1/health/service/{}?passing=true", encode(service))),
-            Query::Login => Call::default(),
+            Query::List(service) => get(format!("/v1/health/service/{}?passing=true", encode(service))),
+            Query::Login => match session.trust.doubted.as_deref() {
+                None | Some(EVERY_LIST) => get("/v1/catalog/nodes".into()),
+                // Unlike a list, this is refused aloud.
+                Some(service) => get(format!("/v1/agent/health/service/name/{}", encode(service))),
+            },
         };
         match &server.token {
             Some(token) => call.with_header("x-consul-token", token.clone()),
@@ -67,28 +86,74 @@ impl Codec for Consul {
         }
     }
 
-    fn interpret(&self, query: Query, reply: &Reply, _: &Server, _: &mut Session, _: Millis) -> Meaning {
-        match (as_consul_does(query), reply.status) {
+    fn interpret(&self, query: Query, reply: &Reply, _: &Server, session: &mut Session, now: Millis) -> Meaning {
+        let (trust, is_read) =
+            (&mut session.trust, matches!(query, Query::Audit(..) | Query::Verify(_) | Query::List(_)));
+        match (query, reply.status) {
+            // Its status is the health of the agent's own instances.
+            (Query::Login, 200 | 403 | 404 | 429 | 503) if trust.doubted.as_deref() != Some(EVERY_LIST) => {
+                trust.settle(reply.status != 403, now)
+            }
             (_, 401 | 403) => Meaning::Failed("check registry.token, which needs service:write on this service"),
-            (Query::Beat(_), _) if says_unknown(reply) => Meaning::Forgotten,
-            (Query::Remove(_) | Query::Verify(_), _) if says_unknown(reply) => Meaning::Done,
-            (Query::Verify(_), 200) => Meaning::StillListed,
-            (Query::List(_), 200) => match reply.json::<Vec<ServiceHealth>>() {
-                Some(entries) => Meaning::Hosts(entries.iter().filter_map(host).collect()),
+            // There is always one node.
+            (Query::Login, 200) => match reply.json::<Vec<IgnoredAny>>() {
+                Some(nodes) => trust.settle(!nodes.is_empty(), now),
                 None => Meaning::Failed(UNEXPECTED_REPLY),
             },
+            (Query::Beat(_), _) if says_unknown(reply) => Meaning::Forgotten,
+            (Query::Remove(_), _) if says_unknown(reply) => Meaning::Done,
+            (_, 200) if is_read => read(query, reply, trust, now).unwrap_or(Meaning::Failed(UNEXPECTED_REPLY)),
             (_, 200) if reply.body.is_empty() => Meaning::Done,
-            (_, 200) => Meaning::Failed(UNEXPECTED_REPLY),
+            (_, 200 | 404) => Meaning::Failed(UNEXPECTED_REPLY),
+            (_, 500 | 504) if is_read => Meaning::Failed("check that the agent reaches its servers"),
             _ => Meaning::Failed(""),
         }
     }
 }
 
-fn as_consul_does(query: Query) -> Query {
-    match query {
-        Query::Write(instance, listing) if listing.presence != Presence::Up => Query::Remove(instance),
-        query => query,
+fn read(query: Query, reply: &Reply, trust: &mut Trust, now: Millis) -> Option<Meaning> {
+    const MISSING: &str = "the agent has it, but Consul's catalog does not";
+    if let (Query::Audit(instance, _), true) = (query, trust.has_failed(EVERY_LIST)) {
+        // Each heartbeat makes the agent tell its servers, and they answer. That is all that such a token can show.
+        const WARNING: &str =
+            "registry.token has no node:read, so only the service can be read back, not this instance";
+        let is_known = reply.json::<BTreeMap<String, IgnoredAny>>()?.contains_key(&instance.service);
+        trust.expire(now);
+        let callable = Sighting::Callable { masked: Vec::new(), warning: Some(WARNING) };
+        return Some(Meaning::Seen(if is_known { callable } else { Sighting::missing(MISSING) }));
     }
+    let entries = reply.json::<Vec<ServiceHealth>>()?;
+    let own = |instance| entries.iter().find(|entry| field(&entry.service, &["ID"]) == &service_id(instance));
+    Some(match query {
+        Query::Verify(instance) if own(instance).is_some() => Meaning::StillListed,
+        Query::Audit(instance, listing) => match own(instance) {
+            Some(entry) => Meaning::Seen(sighting(entry, instance, listing)?),
+            None => match trust.require(EVERY_LIST, NO_NODE_READ, now) {
+                Ok(()) => Meaning::Seen(Sighting::missing(MISSING)),
+                Err(meaning) => meaning,
+            },
+        },
+        Query::List(service) if entries.is_empty() => trust
+            .require(EVERY_LIST, NO_NODE_READ, now)
+            .and_then(|()| trust.require(service, NO_SERVICE_READ, now))
+            .err()
+            .unwrap_or(Meaning::Hosts(Vec::new())),
+        Query::List(_) => Meaning::Hosts(entries.iter().filter_map(host).collect()),
+        _ => Meaning::Done,
+    })
+}
+
+fn sighting(entry: &ServiceHealth, instance: &Instance, listing: Listing) -> Option<Sighting> {
+    let mut failing = entry.checks.iter().filter(|check| field(check, &["Status"]) != "passing").peekable();
+    let is_maintenance = |check: &Value| {
+        let id = field(check, &["CheckID"]).as_str().unwrap_or_default();
+        id.starts_with("_service_maintenance") || id == "_node_maintenance"
+    };
+    Some(match failing.peek().is_some() {
+        true if failing.any(is_maintenance) => Sighting::offline("an operator has put it into maintenance in Consul"),
+        true => Sighting::missing("a check of the instance or of its node is not passing in Consul"),
+        false => Sighting::of(&host(entry)?, instance.weight_read_back(listing), &metadata(instance, listing)),
+    })
 }
 
 /// Agents before 1.11 answer 500 for an id that they do not know.
@@ -104,15 +169,20 @@ fn service_id(instance: &Instance) -> String {
     format!("{}-{ip}-{}", encode(&instance.service).replace('%', "_"), instance.port)
 }
 
-fn registration(instance: &Instance, listing: Listing) -> String {
-    let mut metadata = instance.metadata_in(listing);
+fn metadata(instance: &Instance, listing: Listing) -> BTreeMap<String, String> {
+    let mut metadata = instance.metadata_with_exact_weight(listing);
     metadata.entry("secure".into()).or_insert_with(|| instance.secure.to_string());
+    metadata
+}
+
+fn registration(instance: &Instance, listing: Listing) -> String {
     json!({
         "ID": service_id(instance),
         "Name": instance.service,
         "Address": instance.ip.to_string(),
         "Port": instance.port,
-        "Meta": metadata,
+        "Tags": instance.tags,
+        "Meta": metadata(instance, listing),
         "Weights": { "Passing": instance.whole_weight_in(listing), "Warning": 1 },
         "Check": {
             "CheckID": format!("service:{}", service_id(instance)),
@@ -130,9 +200,11 @@ fn registration(instance: &Instance, listing: Listing) -> String {
 struct ServiceHealth {
     node: Value,
     service: Value,
+    #[serde(default)]
+    checks: Vec<Value>,
 }
 
-fn host(ServiceHealth { node, service }: &ServiceHealth) -> Option<Host> {
+fn host(ServiceHealth { node, service, .. }: &ServiceHealth) -> Option<Host> {
     let own =
         field(service, &["Address"])
             .as_str()

@@ -3,20 +3,24 @@
 //! No `lastDirtyTimestamp` is sent, so the server stamps each write itself. Ours would come from a wall clock,
 //! and after a step back the server would discard registrations while answering 204.
 
+use std::collections::BTreeMap;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::instance::text_fields;
+use super::trust::EVERY_LIST;
 use super::{
-    Codec, Host, IdleRenewal, Instance, Listing, Meaning, Presence, Profile, Query, Server, Session, UNEXPECTED_REPLY,
-    encode, parse_ip,
+    Codec, Host, Instance, Listing, Meaning, Presence, Profile, Query, Server, Session, Sighting, UNEXPECTED_REPLY,
+    WhenNotReady, encode, parse_ip,
 };
 use crate::http::{Call, Reply, field};
 use crate::problems::Problems;
 use crate::{Millis, SECOND};
 
 pub(super) struct Eureka;
+
+const MANAGEMENT_PORT: &str = "management.port";
 
 const PROFILE: Profile = Profile {
     name: "Eureka",
@@ -27,8 +31,13 @@ const PROFILE: Profile = Profile {
     fails_over: true,
     beats_after_write: false,
     writes_twice: false,
-    idle_renewal: IdleRenewal::Beat,
-    own_keys: &["username", "password"],
+    when_not_ready: WhenNotReady::Kept,
+    // The server's read cache.
+    list_lag: 35 * SECOND,
+    // A peer sends its copies in batches, and answers a 404 to one of them with the whole entry in the next.
+    copies_late_by: 3 * SECOND,
+    takes_fractions: false,
+    own_keys: &["username", "password", "management_port", "management_path"],
 };
 
 impl Codec for Eureka {
@@ -60,9 +69,15 @@ impl Codec for Eureka {
             }
             Query::Beat(instance) => Call::new("PUT", instance_path(instance)),
             Query::Remove(instance) => Call::new("DELETE", instance_path(instance)),
-            Query::Audit(instance) | Query::Verify(instance) => Call::new("GET", instance_path(instance)),
+            // Past the read cache, whose time the wait of a drain covers.
+            Query::Verify(instance) => Call::new("GET", instance_path(instance)),
+            Query::Audit(instance, listing) if listing.presence != Presence::Up => {
+                Call::new("GET", instance_path(instance))
+            }
+            Query::Audit(instance, _) => Call::new("GET", app_path(&instance.service)),
             Query::List(service) => Call::new("GET", app_path(service)),
-            Query::Login => Call::default(),
+            // An unknown service and a wrong path both give 404, but this route has an answer for any name.
+            Query::Login => Call::new("GET", "/vips/lameduck".into()),
         }
         .with_header("accept", "application/json".into());
         match basic_credentials(server) {
@@ -71,18 +86,36 @@ impl Codec for Eureka {
         }
     }
 
-    fn interpret(&self, query: Query, reply: &Reply, _: &Server, _: &mut Session, _: Millis) -> Meaning {
+    fn interpret(&self, query: Query, reply: &Reply, _: &Server, session: &mut Session, now: Millis) -> Meaning {
         match (query, reply.status) {
             (_, 401 | 403) => Meaning::Failed(
                 "check registry.username and registry.password, and that /eureka/** is exempt from CSRF",
             ),
             (Query::Write(..) | Query::Adjust(..), 204) => Meaning::Done,
             (Query::Write(..) | Query::Adjust(..), 200 | 404) => Meaning::Failed(UNEXPECTED_REPLY),
-            (Query::Beat(_) | Query::Remove(_), 200) | (Query::Remove(_) | Query::Verify(_), 404) => Meaning::Done,
+            (Query::Beat(_) | Query::Remove(_), 200) | (Query::Remove(_), 404) => Meaning::Done,
+            (Query::Verify(_), 404) => {
+                session.trust.require(EVERY_LIST, UNEXPECTED_REPLY, now).err().unwrap_or(Meaning::Done)
+            }
             (Query::Beat(_), 404) => Meaning::Forgotten,
             (Query::Verify(_), 200) => Meaning::StillListed,
-            (Query::List(_), 404) => Meaning::Hosts(Vec::new()),
-            (Query::List(_), 200) => read_list(reply).map_or(Meaning::Failed(UNEXPECTED_REPLY), Meaning::Hosts),
+            (Query::Login, 200 | 404) => {
+                let is_eureka = reply.json().is_some_and(|document| field(&document, &["applications"]).is_object());
+                session.trust.settle(is_eureka, now)
+            }
+            (Query::List(_), 404) => {
+                session.trust.require(EVERY_LIST, UNEXPECTED_REPLY, now).err().unwrap_or(Meaning::Hosts(Vec::new()))
+            }
+            (Query::List(_), 200) => entries(reply).map_or(Meaning::Failed(UNEXPECTED_REPLY), |entries| {
+                Meaning::Hosts(
+                    entries.iter().filter(|entry| field(entry, &["status"]) == "UP").filter_map(host).collect(),
+                )
+            }),
+            (Query::Audit(instance, listing), 404) => Meaning::Seen(sighting(&[], instance, listing)),
+            (Query::Audit(instance, listing), 200) => entries(reply)
+                .map_or(Meaning::Failed(UNEXPECTED_REPLY), |entries| {
+                    Meaning::Seen(sighting(&entries, instance, listing))
+                }),
             _ => Meaning::Failed(""),
         }
     }
@@ -105,6 +138,12 @@ fn instance_path(instance: &Instance) -> String {
     format!("{}/{}", app_path(&instance.service), instance_id(instance))
 }
 
+fn metadata(instance: &Instance, listing: Listing) -> BTreeMap<String, String> {
+    let mut metadata = instance.metadata_with_exact_weight(listing);
+    metadata.entry(MANAGEMENT_PORT.into()).or_insert_with(|| instance.port.to_string());
+    metadata
+}
+
 /// Spring callers look an instance up by `vipAddress` and dial its `hostName`.
 fn registration(instance: &Instance, listing: Listing) -> String {
     let status = match listing.presence {
@@ -114,7 +153,12 @@ fn registration(instance: &Instance, listing: Listing) -> String {
     };
     let renewal = instance.heartbeat.div_ceil(SECOND);
     let port = |enabled: bool| json!({ "$": instance.port, "@enabled": enabled.to_string() });
-    json!({ "instance": {
+    let metadata = metadata(instance, listing);
+    let origin = format!("{}://{}", if instance.secure { "https" } else { "http" }, instance.url_host());
+    let management_port = metadata.get(MANAGEMENT_PORT).map_or("", String::as_str);
+    let management =
+        format!("{origin}:{management_port}{}", instance.management_path.as_deref().unwrap_or("/actuator"));
+    let mut document = json!({ "instance": {
         "instanceId": instance_id(instance),
         "app": instance.service.to_ascii_uppercase(),
         "hostName": instance.url_host(),
@@ -126,28 +170,39 @@ fn registration(instance: &Instance, listing: Listing) -> String {
         "securePort": port(instance.secure),
         "dataCenterInfo": { "@class": "com.netflix.appinfo.InstanceInfo$DefaultDataCenterInfo", "name": "MyOwn" },
         "leaseInfo": { "renewalIntervalInSecs": renewal, "durationInSecs": 3 * renewal },
-        "metadata": instance.metadata_in(listing),
-    }})
-    .to_string()
+        "homePageUrl": format!("{origin}:{}/", instance.port),
+        "statusPageUrl": format!("{management}/info"),
+        "healthCheckUrl": format!("{management}/health"),
+        "metadata": metadata,
+    }});
+    if let Some(Value::Object(fields)) = document.get_mut("instance").filter(|_| instance.secure) {
+        fields.insert("secureHealthCheckUrl".into(), format!("{management}/health").into());
+    }
+    document.to_string()
 }
 
-#[derive(Deserialize)]
-struct ApplicationReply {
-    application: Application,
-}
-
-#[derive(Deserialize)]
-struct Application {
-    instance: Value,
-}
-
-fn read_list(reply: &Reply) -> Option<Vec<Host>> {
+/// Those of an application, or the one that was asked for.
+fn entries(reply: &Reply) -> Option<Vec<Value>> {
+    let mut document = reply.json::<Value>()?;
+    let holder = if document.get("instance").is_some() { &mut document } else { document.get_mut("application")? };
     // Old servers and clones send a lone instance without the array around it.
-    let entries = match reply.json::<ApplicationReply>()?.application.instance {
+    Some(match holder.get_mut("instance")?.take() {
         Value::Array(entries) => entries,
         entry => vec![entry],
+    })
+}
+
+fn sighting(entries: &[Value], instance: &Instance, listing: Listing) -> Sighting {
+    let id = instance_id(instance);
+    let Some(entry) = entries.iter().find(|entry| field(entry, &["instanceId"]) == &id) else {
+        return Sighting::missing("Eureka accepts it, but does not list it");
     };
-    Some(entries.iter().filter(|entry| field(entry, &["status"]) == "UP").filter_map(host).collect())
+    match (field(entry, &["status"]).as_str(), host(entry)) {
+        // The weight is one key of the metadata.
+        (Some("UP"), Some(host)) => Sighting::of(&host, host.weight, &metadata(instance, listing)),
+        (Some("OUT_OF_SERVICE"), _) => Sighting::offline("an operator has set it OUT_OF_SERVICE in Eureka"),
+        _ => Sighting::missing("Eureka does not list it as UP; look for an override of its status"),
+    }
 }
 
 fn host(entry: &Value) -> Option<Host> {

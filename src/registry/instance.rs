@@ -11,6 +11,9 @@ use crate::Millis;
 /// Marks a cold instance, so that siblings do not hand it their own excess. Consul allows no dot in a key.
 pub(super) const WARMING_KEY: &str = "lameduck_warming";
 
+/// The exact weight of a cold instance, for lameduck's own gateways, where the registry takes only whole numbers.
+pub(super) const EXACT_WEIGHT_KEY: &str = "lameduck_weight";
+
 /// A registry and the way in. It has no `Debug`, because it holds secrets.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Server {
@@ -48,6 +51,11 @@ pub struct Instance {
     pub secure: bool,
     pub heartbeat: Millis,
     pub warmup: Option<WarmupBy>,
+    /// Consul's.
+    #[serde(default)]
+    pub tags: Vec<String>,
+    /// Where Eureka's URLs find the app's `health` and `info`, if not at `/actuator`.
+    pub management_path: Option<String>,
 }
 
 impl Instance {
@@ -67,10 +75,24 @@ impl Instance {
         if self.ramps_weight() { self.weight * f64::from(listing.warmth) / 100.0 } else { self.weight }
     }
 
-    /// The weight for those that take only whole numbers. A small one is scaled up to leave room for a ramp.
+    /// The weight for those that take only whole numbers. Scaled up, it would outweigh peers that have no ramp.
     pub(super) fn whole_weight_in(&self, listing: Listing) -> u32 {
-        let scale = if self.ramps_weight() && self.weight < 10.0 { 100.0 } else { 1.0 };
-        ((self.weight_in(listing) * scale + 0.5) as u32).max(1)
+        ((self.weight_in(listing) + 0.5) as u32).max(1)
+    }
+
+    /// [`Self::metadata_in`] for a registry that has no fractions.
+    pub(super) fn metadata_with_exact_weight(&self, listing: Listing) -> BTreeMap<String, String> {
+        let mut metadata = self.metadata_in(listing);
+        if self.ramps_weight() && listing.warmth < 100 {
+            metadata.insert(EXACT_WEIGHT_KEY.into(), serde_json::Value::from(self.weight_in(listing)).to_string());
+        }
+        metadata
+    }
+
+    /// The weight that [`Host`] reads back from a registry that has no fractions.
+    pub(super) fn weight_read_back(&self, listing: Listing) -> f64 {
+        let is_exact = self.ramps_weight() && listing.warmth < 100;
+        if is_exact { self.weight_in(listing) } else { self.whole_weight_in(listing).into() }
     }
 
     /// The user's metadata, with the keys that Spring's weighted balancer and the siblings read.
@@ -84,6 +106,13 @@ impl Instance {
         }
         metadata
     }
+}
+
+/// The way to the registry is no part of an entry's identity: a renamed cluster most likely leads to the same one.
+pub(crate) fn same_entry((at, one): (&Server, &Instance), (other_at, other): (&Server, &Instance)) -> bool {
+    (at.kind, &at.namespace, &at.group) == (other_at.kind, &other_at.namespace, &other_at.group)
+        && (&one.service, one.ip, one.port, &one.nacos_cluster)
+            == (&other.service, other.ip, other.port, &other.nacos_cluster)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
@@ -115,6 +144,38 @@ impl Listing {
     pub const GONE: Self = Self { presence: Presence::Gone, warmth: 100 };
 }
 
+/// What the list that callers read shows of an instance.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Sighting {
+    Callable {
+        /// What differs from the registration, such as `weight` and `metadata.zone`.
+        masked: Vec<String>,
+        warning: Option<&'static str>,
+    },
+    Hidden {
+        cause: &'static str,
+        /// Whether this is an operator's doing.
+        is_offline: bool,
+        /// Whether a list that has yet to show a write looks the same.
+        may_lag: bool,
+    },
+}
+
+impl Sighting {
+    pub(super) fn missing(cause: &'static str) -> Self {
+        Self::Hidden { cause, is_offline: false, may_lag: true }
+    }
+
+    pub(super) fn offline(cause: &'static str) -> Self {
+        Self::Hidden { cause, is_offline: true, may_lag: false }
+    }
+
+    /// `host` is listed where this weight and this metadata were registered.
+    pub(super) fn of(host: &Host, weight: f64, metadata: &BTreeMap<String, String>) -> Self {
+        Self::Callable { masked: host.masks(weight, metadata), warning: None }
+    }
+}
+
 /// A callable instance, as a registry lists it.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -134,7 +195,18 @@ impl Host {
     pub(super) fn new(address: String, port: u16, weight: f64, metadata: BTreeMap<String, String>) -> Self {
         let is_set = |key: &str| metadata.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"));
         let (warming, secure) = (is_set(WARMING_KEY), is_set("secure"));
+        let exact = metadata.get(EXACT_WEIGHT_KEY).and_then(|text| serde_json::from_str(text).ok());
+        let weight = exact.filter(|exact: &f64| *exact > 0.0 && (exact - weight).abs() < 1.0).unwrap_or(weight);
         Self { address, port, weight, warming, secure, metadata, nacos_cluster: None }
+    }
+
+    /// The names of what it shows otherwise than this. Values stay out of them, because metadata may hold a password.
+    pub fn masks(&self, weight: f64, metadata: &BTreeMap<String, String>) -> Vec<String> {
+        // r-nacos keeps fewer digits.
+        let weight_differs = (self.weight - weight).abs() > weight * 1e-4;
+        let keys = metadata.iter().filter(|(key, value)| self.metadata.get(*key) != Some(value));
+        let keys = keys.map(|(key, _)| format!("metadata.{key}"));
+        weight_differs.then(|| "weight".into()).into_iter().chain(keys).collect()
     }
 }
 

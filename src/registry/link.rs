@@ -2,12 +2,12 @@
 
 use super::{Meaning, Query, Server, Session};
 use crate::Millis;
-use crate::http::{Call, CallResult, LIST_LIMIT, REPLY_LIMIT, Reply};
+use crate::http::{Call, CallResult, Failure, LIST_LIMIT, REPLY_LIMIT, Reply};
 use crate::metrics::Counter;
 use crate::step::{LastError, Pending, Step};
 
-/// Enough for a change of API and a new login.
-const RETRIES_WITHOUT_BACKOFF: u32 = 3;
+/// Enough for a change of API, which a 404 takes two tries for, and a new login.
+const RETRIES_WITHOUT_BACKOFF: u32 = 4;
 
 #[derive(Clone, PartialEq, Default)]
 pub(crate) struct Link {
@@ -33,10 +33,6 @@ impl Link {
         server.kind.codec().needs_login(server, &self.session, now)
     }
 
-    pub fn needs_audits(&self, server: &Server) -> bool {
-        server.kind.codec().needs_audits(&self.session)
-    }
-
     pub fn send(&self, query: Query, server: &Server, step: &mut Step) -> Sent {
         let (call, sent) = self.prepare(query, server, step.now);
         step.count(Counter::RegistryCalls);
@@ -45,15 +41,15 @@ impl Link {
 
     /// The call for a query, which has no ticket yet.
     pub(super) fn prepare(&self, query: Query, server: &Server, now: Millis) -> (Call, Sent) {
-        let login = self.needs_login(server, now);
+        let is_read = matches!(query, Query::List(_) | Query::Audit(..) | Query::Verify(_));
+        let login = self.needs_login(server, now) && (is_read || self.session.trust.doubted.is_none());
         let query = if login { Query::Login } else { query };
         let cluster = self.cluster_of(server);
         let authority = server.authority.clone().unwrap_or_else(|| authority_of(cluster));
         let mut call =
             server.kind.codec().request(query, server, &self.session).to(cluster, &authority, server.timeout);
         call.path.insert_str(0, &server.base_path);
-        call.body_limit =
-            Some(if matches!(query, Query::List(_) | Query::Verify(_)) { LIST_LIMIT } else { REPLY_LIMIT });
+        call.body_limit = Some(if is_read { LIST_LIMIT } else { REPLY_LIMIT });
         (call, Sent { pending: Pending::default(), login, generation: self.generation })
     }
 
@@ -77,6 +73,14 @@ impl Link {
             Ok(reply) => server.kind.codec().interpret(query, reply, server, &mut session, step.now),
             Err(_) => Meaning::Failed(""),
         };
+        let got_through = match result {
+            Ok(reply) => reply.status < 502,
+            Err(failure) => matches!(failure, Failure::TooLarge(_)),
+        };
+        if sent.login && got_through {
+            // A check that the server refuses must not keep every other read from going out.
+            session.trust.doubted = None;
+        }
         let is_current = sent.generation == self.generation;
         let meaning = match meaning {
             Meaning::Done if sent.login => Meaning::Retry(""),
@@ -113,10 +117,11 @@ impl Link {
 
     fn fail(&mut self, query: Query, result: &CallResult, advice: &str, server: &Server, step: &mut Step) {
         let task = match query {
+            Query::Login if self.session.trust.doubted.is_some() => "check of an empty list",
             Query::Login => "login",
             Query::Write(..) | Query::Adjust(..) => "register",
             Query::Beat(_) => "heartbeat",
-            Query::Audit(_) | Query::Verify(_) => "read back",
+            Query::Audit(..) | Query::Verify(_) => "read back",
             Query::Remove(_) => "deregister",
             Query::List(_) => "list",
         };

@@ -6,6 +6,7 @@ mod eureka;
 mod instance;
 mod link;
 mod nacos;
+mod trust;
 
 use std::net::IpAddr;
 
@@ -14,8 +15,9 @@ use serde::{Deserialize, Serialize};
 
 pub use direct::{list_instances, try_write};
 pub use instance::{Host, Instance, Server, WarmupBy};
-pub(crate) use instance::{Listing, Presence};
+pub(crate) use instance::{Listing, Presence, Sighting, same_entry};
 pub(crate) use link::{Link, Sent, backoff};
+pub(crate) use trust::Trust;
 
 use crate::Millis;
 use crate::http::{Call, Reply};
@@ -58,29 +60,37 @@ pub(crate) struct Profile {
     pub beats_after_write: bool,
     /// Whether the write that creates an entry may not take whole, so that another must follow.
     pub writes_twice: bool,
-    /// How an entry that is not callable is kept alive.
-    pub idle_renewal: IdleRenewal,
+    pub when_not_ready: WhenNotReady,
+    /// How long the list that callers read may take to show a write.
+    pub list_lag: Millis,
+    /// How long after a heartbeat a node may still copy the entry to one where it has been removed since.
+    pub copies_late_by: Millis,
+    /// Whether callers read a weight below 1.
+    pub takes_fractions: bool,
     /// Which of the keys that not every registry has apply to this one.
     pub own_keys: &'static [&'static str],
 }
 
-pub(crate) enum IdleRenewal {
-    Beat,
-    Write,
-    /// The registry holds no entry for an instance that is not callable.
-    None,
+/// What becomes of the entry of an instance that is not callable.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum WhenNotReady {
+    Kept,
+    /// Kept only while an operator has it offline, which would lapse without an entry.
+    KeptIfOffline,
+    Removed,
 }
 
 /// One thing to ask of a registry.
 #[derive(Clone, Copy)]
 pub(crate) enum Query<'a> {
+    /// What must come before any other query: a login, or a check that [`Trust`] asks for.
     Login,
     Write(&'a Instance, Listing),
     /// Changes the weight or the metadata of a callable entry, keeping an operator's "offline" where the registry can.
     Adjust(&'a Instance, Listing),
     Beat(&'a Instance),
-    /// Checks an entry on a server whose heartbeat reply would not show that it was lost.
-    Audit(&'a Instance),
+    /// Looks for an entry in the list that callers read.
+    Audit(&'a Instance, Listing),
     Remove(&'a Instance),
     /// Reads back after a removal.
     Verify(&'a Instance),
@@ -94,6 +104,7 @@ pub(crate) enum Meaning {
     /// The registry does not hold the entry as it was written.
     Forgotten,
     StillListed,
+    Seen(Sighting),
     /// The callable instances.
     Hosts(Vec<Host>),
     /// The session has changed, so the same query may succeed now. The text says what to check if it never does.
@@ -109,10 +120,13 @@ const UNEXPECTED_REPLY: &str = "not a reply of this registry; check registry.clu
 pub(crate) struct Session {
     /// Whether the server has dropped the API that is tried first.
     pub newer_api: bool,
+    /// When that API gets another try. 0 while it is in use.
+    pub older_api_due: Millis,
+    pub last_was_404: bool,
     pub newer_login: bool,
     pub token: Option<String>,
     pub login_due: Millis,
-    pub no_audits: bool,
+    pub trust: Trust,
 }
 
 pub(crate) trait Codec {
@@ -123,16 +137,17 @@ pub(crate) trait Codec {
 
     fn interpret(&self, query: Query, reply: &Reply, server: &Server, session: &mut Session, now: Millis) -> Meaning;
 
-    fn needs_login(&self, _: &Server, _: &Session, _now: Millis) -> bool {
-        false
-    }
-
-    fn needs_audits(&self, _: &Session) -> bool {
-        false
+    fn needs_login(&self, _: &Server, session: &Session, _now: Millis) -> bool {
+        session.trust.doubted.is_some()
     }
 
     /// Refuses at load what the server would refuse for ever.
     fn check(&self, _: &Instance, _: &mut Problems) {}
+}
+
+/// The group that a Nacos service's name begins with, if any, and the rest.
+pub(crate) fn split_group(service: &str) -> (Option<&str>, &str) {
+    service.split_once("@@").map_or((None, service), |(group, name)| (Some(group), name))
 }
 
 /// Makes any text one path segment or one query value.

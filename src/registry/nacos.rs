@@ -1,17 +1,20 @@
 //! Nacos, through its v1 API, or its v3 client API where v1 is gone.
 //!
-//! v1 comes first because a cluster forwards only v1 writes to the node that owns the instance. InstanceList are
+//! v1 comes first because a cluster forwards only v1 writes to the node that owns the instance. Entries are
 //! changed by POST alone: a PUT lands in the operator's override store and outlives a quick restart.
+
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::instance::text_fields;
 use super::{
-    Codec, Host, IdleRenewal, Instance, Listing, Meaning, Presence, Profile, Query, Server, Session, UNEXPECTED_REPLY,
-    encode, parse_ip,
+    Codec, Host, Instance, Listing, Meaning, Presence, Profile, Query, Server, Session, Sighting, UNEXPECTED_REPLY,
+    WhenNotReady, encode, parse_ip, split_group,
 };
 use crate::http::{Call, Reply, field, is_header_safe};
+use crate::problems::Problems;
 use crate::{Millis, SECOND};
 
 pub(super) struct Nacos;
@@ -26,13 +29,18 @@ const PROFILE: Profile = Profile {
     beats_after_write: false,
     // r-nacos gives a new entry the metadata of the last one at its address.
     writes_twice: true,
-    // On r-nacos a heartbeat re-creates a lost entry as enabled.
-    idle_renewal: IdleRenewal::Write,
-    own_keys: &["username", "password", "namespace", "group", "nacos_cluster"],
+    // An operator's stored edit beats `enabled=false`, and the protection threshold beats `healthy=false`.
+    when_not_ready: WhenNotReady::KeptIfOffline,
+    list_lag: 3 * SECOND,
+    copies_late_by: 0,
+    takes_fractions: true,
+    own_keys: &["username", "password", "namespace", "group", "nacos_cluster", "management_port", "management_path"],
 };
 
 /// Always registered, so an entry without it was made up by the server from a heartbeat.
 const SOURCE_KEY: &str = "preserved.register.source";
+
+const V1_RETRY_INTERVAL: Millis = 300 * SECOND;
 
 const V1_BEAT_ACCEPTED: u64 = 10200;
 const V1_UNKNOWN_INSTANCE: u64 = 20404;
@@ -48,8 +56,10 @@ impl Codec for Nacos {
         server.username.is_some() && now >= session.login_due
     }
 
-    fn needs_audits(&self, session: &Session) -> bool {
-        !session.newer_api && !session.no_audits
+    fn check(&self, instance: &Instance, problems: &mut Problems) {
+        let (group, name) = split_group(&instance.service);
+        let is_clear = group != Some("") && !name.is_empty() && !name.contains("@@");
+        problems.require(is_clear, "registry.service", "takes a name, or GROUP@@name");
     }
 
     fn request(&self, query: Query, server: &Server, session: &Session) -> Call {
@@ -68,11 +78,8 @@ impl Codec for Nacos {
             }
             Query::Beat(instance) if v3 => Call::new("POST", format!("{path}?{}&heartBeat=true", id(instance))),
             Query::Beat(instance) => Call::new("PUT", format!("{path}/beat?{}", id(instance))),
-            Query::Audit(instance) => {
-                Call::new("GET", format!("{path}?{}&cluster={}", id(instance), encode(&instance.nacos_cluster)))
-            }
             Query::Remove(instance) => Call::new("DELETE", format!("{path}?{}", id(instance))),
-            Query::Verify(instance) => {
+            Query::Audit(instance, _) | Query::Verify(instance) => {
                 let key = if v3 { "clusterName" } else { "clusters" };
                 Call::new("GET", format!("{}&{key}={}", list(&instance.service), encode(&instance.nacos_cluster)))
             }
@@ -85,13 +92,12 @@ impl Codec for Nacos {
     }
 
     fn interpret(&self, query: Query, reply: &Reply, server: &Server, session: &mut Session, now: Millis) -> Meaning {
+        if !matches!(query, Query::Login) {
+            choose_api(reply.status, session, now);
+        }
         match (query, reply.status) {
             (Query::Login, _) => read_login(reply, session, now),
-            (Query::Audit(instance), _) => read_audit(instance, reply, session),
-            (_, 404 | 410 | 501) => {
-                session.newer_api = !session.newer_api;
-                Meaning::Retry("neither the v1 nor the v3 API is there; check registry.base_path")
-            }
+            (_, 404 | 410 | 501) => Meaning::Retry("neither the v1 nor the v3 API is there; check registry.base_path"),
             (_, 401 | 403) if server.username.is_some() => {
                 session.login_due = 0;
                 Meaning::Retry("check registry.username, registry.password and the user's permissions")
@@ -103,13 +109,25 @@ impl Codec for Nacos {
     }
 }
 
+/// A 410 or a 501 is the server's own word. A 404 may be a proxy's, so it takes two, and v1 gets another try as soon
+/// as the server answers.
+fn choose_api(status: u16, session: &mut Session, now: Millis) {
+    let follows_404 = std::mem::take(&mut session.last_was_404);
+    match status {
+        404 if !follows_404 => session.last_was_404 = true,
+        404 | 410 | 501 if session.newer_api => (session.newer_api, session.older_api_due) = (false, 0),
+        404 if session.older_api_due == 0 => (session.newer_api, session.older_api_due) = (true, now),
+        404 | 410 | 501 => (session.newer_api, session.older_api_due) = (true, now + V1_RETRY_INTERVAL),
+        200 if session.newer_api => session.newer_api = now < session.older_api_due,
+        200 => session.older_api_due = 0,
+        _ => {}
+    }
+}
+
 fn service_key(server: &Server, service: &str) -> String {
-    format!(
-        "serviceName={}&groupName={}&namespaceId={}",
-        encode(service),
-        encode(&server.group),
-        encode(&server.namespace)
-    )
+    let (group, name) = split_group(service);
+    let [name, group, namespace] = [name, group.unwrap_or(&server.group), &server.namespace].map(encode);
+    format!("serviceName={name}&groupName={group}&namespaceId={namespace}")
 }
 
 fn identity(server: &Server, instance: &Instance) -> String {
@@ -122,7 +140,7 @@ fn identity(server: &Server, instance: &Instance) -> String {
     )
 }
 
-fn details(instance: &Instance, listing: Listing) -> String {
+fn metadata(instance: &Instance, listing: Listing) -> BTreeMap<String, String> {
     let mut metadata = instance.metadata_in(listing);
     let mut add = |key: &str, value: String| {
         metadata.entry(key.into()).or_insert(value);
@@ -131,17 +149,25 @@ fn details(instance: &Instance, listing: Listing) -> String {
     if instance.secure {
         add("secure", "true".into());
     }
+    if let Some(path) = &instance.management_path {
+        add("management.endpoints.web.base-path", path.clone());
+    }
     if instance.heartbeat > PROFILE.heartbeat {
         add("preserved.heart.beat.interval", instance.heartbeat.to_string());
         add("preserved.heart.beat.timeout", (3 * instance.heartbeat).to_string());
         add("preserved.ip.delete.timeout", (6 * instance.heartbeat).to_string());
     }
+    metadata
+}
+
+fn details(instance: &Instance, listing: Listing) -> String {
     let weight = match instance.weight_in(listing) {
         // r-nacos takes a weight of exactly 1 for "unchanged", which would leave a ramp short of its end.
         1.0 if instance.ramps_weight() => 1.000_001,
         weight => weight,
     };
-    format!("weight={}&healthy=true&metadata={}", json!(weight), encode(&json!(metadata).to_string()))
+    let (is_healthy, metadata) = (listing.presence == Presence::Up, json!(metadata(instance, listing)).to_string());
+    format!("weight={}&healthy={is_healthy}&metadata={}", json!(weight), encode(&metadata))
 }
 
 fn login_request(server: &Server, session: &Session) -> Call {
@@ -168,8 +194,6 @@ fn read_login(reply: &Reply, session: &mut Session, now: Millis) -> Meaning {
                 field(&login, &["accessToken"]).as_str().filter(|token| is_header_safe(token)).map(String::from);
             let lifetime = field(&login, &["tokenTtl"]).as_u64().unwrap_or(300).clamp(2, 86_400) * SECOND;
             session.login_due = now + lifetime * 4 / 5;
-            // It may have been the old token that was refused.
-            session.no_audits = false;
             Meaning::Done
         }
         (200, None) => Meaning::Failed(UNEXPECTED_REPLY),
@@ -178,16 +202,19 @@ fn read_login(reply: &Reply, session: &mut Session, now: Millis) -> Meaning {
     }
 }
 
-/// Only r-nacos needs the audit, so a server that refuses it is not in error.
-fn read_audit(instance: &Instance, reply: &Reply, session: &mut Session) -> Meaning {
-    let entry = reply.json::<NacosInstance>().filter(|_| reply.status == 200);
-    // Alibaba's server leaves `enabled` out here, so an operator's "offline" would look like a made-up entry.
-    let is_alibabas = entry.as_ref().is_some_and(|entry| entry.enabled.is_none());
-    session.no_audits = is_alibabas || matches!(reply.status, 403 | 410 | 501);
-    match entry {
-        Some(entry) if entry.is_made_up(instance) => Meaning::Forgotten,
-        _ => Meaning::Done,
-    }
+fn read_audit(entry: Option<NacosInstance>, instance: &Instance, listing: Listing) -> Meaning {
+    // The server has just accepted a heartbeat or a write, and leaves only disabled entries out of a list.
+    const OFFLINE: &str =
+        "an operator has set it offline in Nacos, or an earlier instance at this address; set it online";
+    Meaning::Seen(match entry {
+        Some(entry) if listing.presence == Presence::Up && entry.is_made_up(instance) => return Meaning::Forgotten,
+        Some(entry) if entry.weight == Some(0.0) => Sighting::offline("an operator has set its weight in Nacos to 0"),
+        Some(entry) if entry.enabled != Some(false) => match entry.into_callable() {
+            Some(host) => Sighting::of(&host, instance.weight_in(listing), &metadata(instance, listing)),
+            None => Sighting::missing("Nacos lists it as unhealthy"),
+        },
+        _ => Sighting::Hidden { cause: OFFLINE, is_offline: true, may_lag: true },
+    })
 }
 
 #[derive(Deserialize)]
@@ -205,6 +232,8 @@ struct NacosInstance {
     healthy: Option<bool>,
     enabled: Option<bool>,
     cluster_name: Option<String>,
+    /// Only Alibaba's server sends it.
+    instance_heart_beat_interval: Option<u64>,
     #[serde(default)]
     metadata: Value,
 }
@@ -219,7 +248,9 @@ impl NacosInstance {
     /// r-nacos makes an entry from a heartbeat with weight 1, and with no metadata or the last that it saw.
     fn is_made_up(&self, instance: &Instance) -> bool {
         let has_lost_weight = self.weight == Some(1.0) && (instance.ramps_weight() || instance.weight as f32 != 1.0);
-        self.enabled == Some(true) && (has_lost_weight || field(&self.metadata, &[SOURCE_KEY]).is_null())
+        self.instance_heart_beat_interval.is_none()
+            && self.enabled == Some(true)
+            && (has_lost_weight || field(&self.metadata, &[SOURCE_KEY]).is_null())
     }
 
     fn into_callable(self) -> Option<Host> {
@@ -242,6 +273,11 @@ fn read_success(query: Query, reply: &Reply) -> Option<Meaning> {
             Meaning::StillListed
         }
         Query::Verify(_) => Meaning::Done,
+        Query::Audit(instance, listing) => read_audit(
+            reply.json::<InstanceList>()?.hosts.into_iter().find(|entry| entry.is(instance)),
+            instance,
+            listing,
+        ),
         _ if reply.body.trim_ascii() == b"ok" => Meaning::Done,
         _ => match (field(&reply.json()?, &["code"]).as_u64()?, query) {
             (V1_BEAT_ACCEPTED | V3_SUCCESS, _) => Meaning::Done,

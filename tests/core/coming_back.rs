@@ -37,7 +37,7 @@ fn readiness_must_be_shown_afresh() {
     sidecar.post("/resume");
     sidecar.run(2000);
     assert_eq!(sidecar.phase(), "starting");
-    assert!(sidecar.is_registered() && sidecar.callable_ports().is_empty());
+    assert!(!sidecar.is_registered());
 }
 
 #[test]

@@ -104,7 +104,7 @@ fn a_pause_does_not_hand_the_lead_to_a_gate_that_only_gates() {
     sidecar.pause(10_000);
     wake_first(&mut sidecar, second_listener);
     sidecar.run(2000);
-    assert!(!sidecar.has_sent("DELETE"));
+    assert!(!sidecar.has_delisted());
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::prelude::v1::test;
 #[cfg(target_arch = "wasm32")]
 use wasm_bindgen_test::wasm_bindgen_test as test;
 
+mod several_registries;
 mod sidecar;
 #[path = "../world/mod.rs"]
 mod world;
@@ -21,8 +22,10 @@ mod layers;
 mod milestones;
 mod phases;
 mod probe;
+mod recorded;
 mod records;
 mod registration;
+mod registry_config;
 mod relay;
 mod reloads;
 mod secrets;

@@ -30,7 +30,7 @@ fn a_weight_with_many_digits_is_written_once() {
         let mut sidecar = Sidecar::new(json!({ "registry": { "weight": 100.0 / f64::from(divisor) } }));
         sidecar.run(500);
         let writes = sidecar.calls_to("nacos").iter().filter(|callout| callout.call.method == "POST").count();
-        assert_eq!(writes, 2, "one to announce and one to list, with a weight of 100/{divisor}");
+        assert_eq!(writes, 2, "a new entry is written twice, with a weight of 100/{divisor}");
     }
 }
 

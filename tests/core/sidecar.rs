@@ -193,8 +193,10 @@ impl Sidecar {
         self.callouts.iter().filter(|callout| callout.call.cluster == cluster).collect()
     }
 
-    pub fn has_sent(&self, method: &str) -> bool {
-        self.calls_to("nacos").iter().any(|callout| callout.call.method == method)
+    /// The removal that clears the address at the start does not count.
+    pub fn has_delisted(&self) -> bool {
+        let methods = self.calls_to("nacos").into_iter().map(|callout| callout.call.method.as_str());
+        methods.skip_while(|method| *method != "POST").any(|method| method == "DELETE")
     }
 
     pub fn count(&self, counter: Counter) -> usize {

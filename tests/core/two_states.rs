@@ -71,7 +71,7 @@ fn a_restart_in_place_stays_listed_and_holds_its_callers() {
         ([inside, held].map(|id| sidecar.state(id)), sidecar.get("/health").0),
         ([const { State::Served }; 2], 200)
     );
-    assert!(!sidecar.has_sent("DELETE"));
+    assert!(!sidecar.has_delisted());
 }
 
 #[test]

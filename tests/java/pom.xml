@@ -21,6 +21,7 @@
     <module>caller</module>
     <module>http-clients</module>
     <module>nacos-subscriber</module>
+    <module>self-registering</module>
   </modules>
 
   <properties>

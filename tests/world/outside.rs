@@ -104,10 +104,6 @@ impl Nacos {
                 self.entries.remove(&key());
                 reply(200, "ok")
             }
-            ("GET", "/nacos/v1/ns/instance") => match self.entries.get_key_value(&key()) {
-                Some(((_, ip, port), entry)) => reply(200, entry.as_json(ip, *port).to_string()),
-                None => reply(404, "no ips found"),
-            },
             ("GET", "/nacos/v1/ns/instance/list") => {
                 let service = required("serviceName");
                 let listed = self.entries.iter().filter(|((name, ..), entry)| name == service && entry.enabled);

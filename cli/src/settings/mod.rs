@@ -1,6 +1,7 @@
 //! About ten lines of settings, from flags, variables and a file, checked with the filter's own types.
 
 mod callouts;
+mod entry_ports;
 mod filter;
 mod flags;
 mod gateway;
@@ -102,6 +103,7 @@ impl Flags {
                 (true, ..) => Cover::Hold,
             };
             let mut filter = filter::gate(sources, cover, &mut callouts)?;
+            entry_ports::complete(&mut sections, &ports, &filter["readiness"], &callouts.endpoints)?;
             filter::conceal_probe_login(&mut filter, &mut variables)?;
             // `run` turns Envoy's hot restart off, which spares it a call each second.
             if purpose == Purpose::Print {

@@ -13,6 +13,9 @@ use crate::registry::{self, Kind, WarmupBy};
 #[serde(default)]
 pub(crate) struct Registration {
     pub current: Option<Entry>,
+    /// The entries of the second and later registries.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<Entry>,
     pub retired: Vec<Entry>,
 }
 
@@ -38,6 +41,25 @@ pub(crate) struct Entry {
     pub unsettled_until: Millis,
     pub sweep_until: Millis,
     pub rewrite_until: Millis,
+    #[serde(default)]
+    pub watch_until: Millis,
+    #[serde(default)]
+    pub renewal_due: Millis,
+    pub audit_due: Option<Millis>,
+    #[serde(default)]
+    pub sight: Sight,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Sight {
+    pub is_unseen: bool,
+    pub cause: Option<String>,
+    pub is_offline: bool,
+    pub masked: Vec<String>,
+    pub warning: Option<String>,
+    pub misses: u32,
+    pub lag_until: Millis,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +102,9 @@ pub(crate) struct Instance {
     secure: bool,
     heartbeat: Millis,
     warmup: Option<WarmupBy>,
+    #[serde(default)]
+    tags: Vec<String>,
+    management_path: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -99,7 +124,12 @@ pub(crate) struct Link {
 pub(crate) struct Session {
     newer_api: bool,
     newer_login: bool,
+    /// Only version 0.1 uses it.
     no_audits: bool,
+    older_api_due: Millis,
+    last_was_404: bool,
+    doubted: Option<String>,
+    verdicts: BTreeMap<String, (bool, Millis)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -128,7 +158,7 @@ stored_as!(registry::Server => Server {
     kind, clusters, base_path, authority, timeout, username, password, token, namespace, group,
 });
 stored_as!(registry::Instance => Instance {
-    service, ip, port, nacos_cluster, metadata, weight, secure, heartbeat, warmup,
+    service, ip, port, nacos_cluster, metadata, weight, secure, heartbeat, warmup, tags, management_path,
 });
 stored_as!(registry::Link => Link { session, cluster, generation, retries, error });
 stored_as!(registry::Sent => Sent { pending, login, generation });
@@ -139,10 +169,14 @@ impl Stored for registry::Session {
     type Wire = Session;
 
     fn to_wire(&self) -> Session {
-        Session { newer_api: self.newer_api, newer_login: self.newer_login, no_audits: self.no_audits }
+        let Self { newer_api, newer_login, older_api_due, last_was_404, .. } = *self;
+        let registry::Trust { doubted, verdicts } = self.trust.clone();
+        Session { newer_api, newer_login, no_audits: false, older_api_due, last_was_404, doubted, verdicts }
     }
 
-    fn from_wire(Session { newer_api, newer_login, no_audits }: Session) -> Self {
-        Self { newer_api, newer_login, no_audits, ..Self::default() }
+    fn from_wire(wire: Session) -> Self {
+        let Session { newer_api, newer_login, older_api_due, last_was_404, doubted, verdicts, .. } = wire;
+        let trust = registry::Trust { doubted, verdicts };
+        Self { newer_api, newer_login, older_api_due, last_was_404, trust, ..Self::default() }
     }
 }

@@ -16,7 +16,8 @@ pub fn command(client: &RegistryClient) -> Command {
 }
 
 pub fn is_up(client: &RegistryClient) -> bool {
-    client.send("GET", "/v1/status/leader", &[], &[]).is_ok_and(|response| response.text().contains("127.0.0.1"))
+    let leader = client.send("GET", "/v1/status/leader", &[], &[]).map(|response| response.text());
+    leader.is_ok_and(|text| text.contains("127.0.0.1") || text.contains("No known Consul servers"))
 }
 
 /// With failing instances too, as default Spring Cloud callers read it.

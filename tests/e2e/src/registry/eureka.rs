@@ -9,9 +9,12 @@ const READ_CACHE: &str = "--eureka.server.use-read-only-response-cache";
 const CACHE_LIFETIME: &str = "--eureka.server.response-cache-auto-expiration-in-seconds";
 
 /// Unless `arguments` say otherwise, its 30 s read cache is off, so that a test sees each write at once.
-pub fn command(client: &RegistryClient, arguments: &[String]) -> Command {
+pub fn command(client: &RegistryClient, peers: &[u16], arguments: &[String]) -> Command {
     let mut command = crate::java("eureka-server");
     command.arg(format!("--server.port={}", client.port));
+    let urls: Vec<_> =
+        peers.iter().chain([&client.port]).map(|port| format!("http://127.0.0.1:{port}/eureka/")).collect();
+    command.arg(format!("--eureka.client.service-url.defaultZone={}", urls.join(",")));
     let is_unset = |flag| !arguments.iter().any(|argument| argument.starts_with(flag));
     if is_unset(READ_CACHE) {
         command.arg(format!("{READ_CACHE}=false"));

@@ -1,5 +1,6 @@
 //! Real registries, and what their callers see.
 
+pub mod alibaba;
 mod consul;
 mod eureka;
 mod nacos;
@@ -23,7 +24,7 @@ pub const START_PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// r-nacos.
+    /// r-nacos, unless it comes from [`Registry::alibabas`].
     Nacos,
     Eureka,
     Consul,
@@ -101,6 +102,9 @@ pub struct Registry {
     pub arguments: Vec<String>,
     /// Added to the server's environment.
     pub environment: Vec<(String, String)>,
+    is_alibabas: bool,
+    /// The ports of the other nodes of its cluster.
+    peers: Vec<u16>,
     running: Option<(Process, TempDir)>,
 }
 
@@ -117,7 +121,32 @@ impl Registry {
 
     pub fn stopped(kind: Kind) -> Self {
         let client = RegistryClient { kind, port: free_port() };
-        Self { client, arguments: Vec::new(), environment: Vec::new(), running: None }
+        let (arguments, environment, peers) = Default::default();
+        Self { client, arguments, environment, is_alibabas: false, peers, running: None }
+    }
+
+    /// Alibaba's Nacos, stopped.
+    pub fn alibabas() -> Self {
+        let client = RegistryClient { kind: Kind::Nacos, port: alibaba::next_port() };
+        Self { client, is_alibabas: true, ..Self::stopped(Kind::Nacos) }
+    }
+
+    /// Starts stopped nodes of Eureka or of Alibaba's Nacos as one cluster.
+    pub fn cluster<const N: usize>(mut nodes: [Self; N]) -> [Self; N] {
+        let ports = nodes.each_ref().map(|node| node.client.port);
+        // None is ready without the others.
+        std::thread::scope(|scope| {
+            for node in &mut nodes {
+                node.peers = ports.into_iter().filter(|port| *port != node.client.port).collect();
+                scope.spawn(|| node.start());
+            }
+        });
+        nodes
+    }
+
+    /// A running Consul agent that is no server, and has joined none.
+    pub fn lone_consul_agent() -> Self {
+        Self::running_with(Kind::Consul, ["-server=false", "-node=lone", "-data-dir=."].map(String::from).into())
     }
 
     /// Starts it empty.
@@ -130,8 +159,9 @@ impl Registry {
     fn try_start(&self) -> Option<(Process, TempDir)> {
         let (client, data) = (&self.client, crate::scratch_directory());
         let (mut command, is_up): (_, fn(&RegistryClient) -> bool) = match client.kind {
+            Kind::Nacos if self.is_alibabas => (alibaba::command(client, &self.peers, data.path()), alibaba::is_up),
             Kind::Nacos => (nacos::command(client, data.path()), nacos::is_up),
-            Kind::Eureka => (eureka::command(client, &self.arguments), eureka::is_up),
+            Kind::Eureka => (eureka::command(client, &self.peers, &self.arguments), eureka::is_up),
             Kind::Consul => (consul::command(client), consul::is_up),
         };
         command.args(&self.arguments).envs(self.environment.iter().cloned()).current_dir(data.path());

@@ -1,7 +1,8 @@
 //! Registries that ask for credentials, reached with the documented settings.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use harness::registry::{Kind, Registry, RegistryClient, encode};
+use harness::registry::{Kind, Registry, RegistryClient, SERVICE, encode};
+use harness::relay::Gateway;
 use harness::sidecar::{Plan, Sidecar};
 use harness::stub::{Received, Reply, Stub};
 use harness::{http, wait};
@@ -50,7 +51,7 @@ fn secured(kind: Kind, token_lifetime_s: u32) -> (Scene, String) {
     let (authorization, secret) = match kind {
         Kind::Nacos => (format!("Bearer {}", nacos_login(&scene.client)), PASSWORD.into()),
         Kind::Eureka => (format!("Basic {}", basic(PASSWORD)), PASSWORD.into()),
-        Kind::Consul => (format!("Bearer {CONSUL_ROOT}"), consul_token(&scene)),
+        Kind::Consul => (format!("Bearer {CONSUL_ROOT}"), consul_token(&scene, 0, NODE_READ)),
     };
     scene.lookup.authorization = Some(authorization);
     (scene, secret)
@@ -75,16 +76,20 @@ fn nacos_login(client: &RegistryClient) -> String {
         .into()
 }
 
-/// A token with `service:write` on this service and nothing else.
-fn consul_token(scene: &Scene) -> String {
+/// What the documented token has beside `service:write`.
+const NODE_READ: &str = r#"node_prefix "" { policy = "read" }"#;
+
+/// A token with `service:write` on this service, and these rules. `number` tells it from others.
+fn consul_token(scene: &Scene, number: u8, rules: &str) -> String {
     let create = |path: &str, body: serde_json::Value| {
         let put = || scene.client.send("PUT", path, &[("x-consul-token", CONSUL_ROOT)], body.to_string().as_bytes());
         wait::until_seen("Consul's ACL system is up", || put().unwrap(), |reply| reply.status == 200);
     };
-    let token = format!("{MARK}00-0000-4000-8000-000000000000");
-    let rules = format!("service {:?} {{ policy = \"write\" }}", scene.service);
-    create("/v1/acl/policy", json!({ "Name": "orders", "Rules": rules }));
-    create("/v1/acl/token", json!({ "SecretID": token, "Policies": [{ "Name": "orders" }] }));
+    let token = format!("{MARK}{number:02}-0000-4000-8000-000000000000");
+    let rules = format!("service {:?} {{ policy = \"write\" }}\n{rules}", scene.service);
+    let name = format!("orders-{number}");
+    create("/v1/acl/policy", json!({ "Name": name, "Rules": rules }));
+    create("/v1/acl/token", json!({ "SecretID": token, "Policies": [{ "Name": name }] }));
     token
 }
 
@@ -154,6 +159,26 @@ fn a_wrong_secret_is_named_and_the_right_one_works_and_neither_is_shown(kind: Ki
     wait_for_error(&sidecar, "***");
     assert_shows_none_of(&sidecar, &presented(&proxy));
     assert!(proxy.received().iter().all(|call| !call.target.contains(MARK)), "a URL ends up in access logs");
+}
+
+#[test]
+fn a_consul_token_that_cannot_read_lists_is_named_and_the_documented_one_can() {
+    let (mut scene, _) = secured(Kind::Consul, 0);
+    scene.service = SERVICE.into();
+    assert!(documented::page().contains(NODE_READ));
+    let (whole, blind) = (consul_token(&scene, 1, NODE_READ), consul_token(&scene, 2, ""));
+
+    // It is enough to register, and callers with a token of their own find the instance.
+    let sidecar = documented_plan(&mut scene, &blind).serving();
+    scene.wait_until_callable(&sidecar);
+    assert!(sidecar.status()["registry"]["warning"].as_str().unwrap().contains("node:read"));
+
+    let [seeing, unseeing] = [whole, blind].map(|token| {
+        Gateway::adjusted(&scene.client, |config| config.patch("discovery", json!({ "registry": { "token": token } })))
+    });
+    seeing.wait_for_instances(SERVICE, &[sidecar.traffic]);
+    wait::until("the error is logged", || unseeing.envoy.process.log().contains("node:read"));
+    assert_renewed_and_removed(&scene, &sidecar);
 }
 
 #[test]

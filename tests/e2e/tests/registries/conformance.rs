@@ -10,7 +10,7 @@ use harness::stub::{Received, Reply, Stub};
 use harness::{http, wait};
 use serde_json::json;
 
-use crate::scene::{HEARTBEAT, Scene, log_lines_with, wait_for_state};
+use crate::scene::{HEARTBEAT, Scene, is_alibabas, log_lines_with, wait_for_state};
 use crate::tap::{self, Purpose, purpose};
 
 on_each_registry!(
@@ -43,6 +43,7 @@ fn callable_only_while_the_app_is_ready(kind: Kind) {
 fn still_listed_after_three_leases(kind: Kind) {
     const LEASE: Duration = Duration::from_secs(6);
     let (mut scene, heartbeat) = match kind {
+        Kind::Nacos if is_alibabas(kind) => (Scene::new(kind), "1s"),
         Kind::Nacos => {
             // r-nacos takes no lease from the instance, and adds 3 s to these.
             let timeouts = [("HEALTH", "2"), ("INSTANCE", "3")];
@@ -58,7 +59,9 @@ fn still_listed_after_three_leases(kind: Kind) {
     };
     // Consul lists an instance whose lease has run out for a minute more, as failing.
     scene.lookup.scope = "passing=true".into();
-    let mut sidecar = scene.plan_with(json!({ "heartbeat": heartbeat })).serving();
+    let lease = json!({ "preserved.heart.beat.interval": "1000", "preserved.heart.beat.timeout": "6000" });
+    let metadata = is_alibabas(kind).then_some(lease);
+    let mut sidecar = scene.plan_with(json!({ "heartbeat": heartbeat, "metadata": metadata })).serving();
     scene.wait_until_callable(&sidecar);
 
     scene.assert_stays(&[sidecar.traffic], 3 * LEASE + HEARTBEAT);
@@ -70,7 +73,7 @@ fn still_listed_after_three_leases(kind: Kind) {
 }
 
 fn back_with_its_metadata_after_the_registry_restarts_empty(kind: Kind) {
-    let mut scene = Scene::owning(Registry::running(kind));
+    let mut scene = Scene::running(kind);
     let sidecar = scene.plan_with(json!({ "metadata": { "zone": "a" }, "weight": 7 })).serving();
     scene.wait_until_callable(&sidecar);
 
@@ -182,5 +185,6 @@ fn calls_as_often_with_8_workers_as_with_1(kind: Kind) {
         (calls, gaps[0])
     });
     assert_eq!(one.0, eight.0);
+    assert!(one.0 <= 2 * BEATS, "{one:?}");
     assert!(one.1.abs_diff(eight.1) < HEARTBEAT / 2, "{one:?} {eight:?}");
 }

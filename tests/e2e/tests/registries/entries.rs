@@ -1,4 +1,4 @@
-//! What an entry holds, and what an operator may do to it.
+//! What an entry holds.
 
 use std::net::{Ipv6Addr, SocketAddr};
 
@@ -7,13 +7,13 @@ use harness::registry::{Kind, Registry};
 use harness::sidecar::{Plan, Sidecar};
 use serde_json::{Value, json};
 
-use crate::scene::{HEARTBEAT, Scene, log_lines_with, refusal, wait_for_calls, wait_for_state};
+use crate::scene::{Scene, is_alibabas, log_lines_with, refusal, wait_for_calls};
 
 on_each_registry!(
     text_in_names_and_metadata_stays_text,
     an_ipv6_instance_is_listed_and_removed,
     a_weight_ramp_ends_at_the_full_weight,
-    an_operators_offline_is_left_in_place,
+    a_weight_ramp_never_outweighs_a_peer_without_one,
     a_min_wait_shorter_than_callers_stay_stale_is_warned_of,
 );
 
@@ -22,6 +22,7 @@ pub const AWKWARD: &str = "a b&c=d+e%41\"f\\g/h?i#j;k,l:{m}<n>'é订单🦆";
 fn text_in_names_and_metadata_stays_text(kind: Kind) {
     let mut scene = Scene::new(kind);
     let (service, key) = match kind {
+        Kind::Nacos if is_alibabas(kind) => ("a&c=d+e\"f\\g/h?i#j;k:{m}<n>'", AWKWARD),
         Kind::Nacos => (AWKWARD, AWKWARD),
         Kind::Eureka => ("a b&c=d+e\"f?i#j:{m}<n>'é订单🦆", "a b&c=d+e%41\"f\\g/h<n>é"),
         Kind::Consul => (AWKWARD, "Plain_key-1"),
@@ -70,51 +71,27 @@ fn an_ipv6_instance_is_listed_and_removed(kind: Kind) {
 fn a_weight_ramp_ends_at_the_full_weight(kind: Kind) {
     let scene = Scene::new(kind);
     let ramp = |duration| json!({ "warmup": { "duration": duration, "by": "weight" } });
-    let mut sidecar = scene.plan().patch(ramp("1h")).reloadable().serving();
-    // Only Nacos takes fractions.
-    let full = if kind == Kind::Nacos { 1.0 } else { 100.0 };
-    let is_near = |weight: f64, share: f64| (weight / full - share).abs() < 1e-4;
+    let mut sidecar = scene.plan_with(json!({ "weight": 100 })).patch(ramp("1h")).reloadable().serving();
 
-    scene.wait_for_entry("is cold", |listed| is_near(listed.weight, 0.1) && listed.metadata["weight"] == "10");
+    scene.wait_for_entry("is cold", |listed| listed.weight == 10.0 && listed.metadata["weight"] == "10");
     sidecar.reload(ramp("3s"));
-    scene.wait_for_entry("is warm", |listed| is_near(listed.weight, 1.0) && listed.metadata["weight"] == "100");
+    scene.wait_for_entry("is warm", |listed| listed.weight == 100.0 && listed.metadata["weight"] == "100");
+    assert_eq!(log_lines_with(&sidecar, "registry.weight"), [""; 0]);
 }
 
-/// Does what the registry's console does.
-pub fn set_offline(scene: &Scene, address: SocketAddr, is_offline: bool) {
-    let (service, ip, port) = (&scene.service, address.ip(), address.port());
-    let eureka = format!("/eureka/apps/{service}/{ip}:{service}:{port}/status");
-    let (method, path) = match scene.client.kind {
-        Kind::Nacos => {
-            let id = format!("serviceName={service}&ip={ip}&port={port}");
-            ("PUT", format!("/nacos/v1/ns/instance?{id}&enabled={}", !is_offline))
-        }
-        Kind::Eureka if is_offline => ("PUT", format!("{eureka}?value=OUT_OF_SERVICE")),
-        Kind::Eureka => ("DELETE", format!("{eureka}?value=UP")),
-        Kind::Consul => {
-            ("PUT", format!("/v1/agent/service/maintenance/{service}-127-0-0-1-{port}?enable={is_offline}"))
-        }
-    };
-    scene.client.send(method, &path, &[], &[]).unwrap().expect_status(200);
-}
+/// A peer's weight is 1, in the registry's own field and for Spring's weighted balancer.
+fn a_weight_ramp_never_outweighs_a_peer_without_one(kind: Kind) {
+    let scene = Scene::new(kind);
+    let ramp = |duration| json!({ "warmup": { "duration": duration, "by": "weight" } });
+    let mut sidecar = scene.plan().patch(ramp("1h")).reloadable().serving();
+    let cold = scene.wait_until_callable(&sidecar);
+    // Only Nacos takes fractions.
+    assert_eq!((cold.weight, &cold.metadata["weight"]), (if kind == Kind::Nacos { 0.1 } else { 1.0 }, &json!("1")));
+    assert_eq!(log_lines_with(&sidecar, "registry.weight").is_empty(), kind == Kind::Nacos);
 
-fn an_operators_offline_is_left_in_place(kind: Kind) {
-    let mut scene = Scene::new(kind);
-    scene.lookup.scope = "passing=true".into();
-    let mut sidecar = scene.plan().reloadable().serving();
-    wait_for_calls(&sidecar, 2);
-    set_offline(&scene, sidecar.traffic, true);
-    scene.wait_until_not_callable();
-
-    wait_for_calls(&sidecar, 5);
-    assert_eq!(scene.addresses(), [], "after heartbeats");
-    sidecar.reload(json!({ "registry": { "timeout": "31s", "metadata": { "zone": "b" } } }));
-    wait_for_calls(&sidecar, 3);
-    scene.assert_stays(&[], HEARTBEAT);
-    wait_for_state(&sidecar, "listed");
-
-    set_offline(&scene, sidecar.traffic, false);
-    scene.wait_for_entry("has the new metadata", |listed| listed.metadata["zone"] == "b");
+    sidecar.reload(ramp("3s"));
+    let warm = scene.wait_for_entry("is warm", |listed| listed.metadata["lameduck_warming"] == "false");
+    assert!((warm.weight - 1.0).abs() < 1e-4 && warm.metadata["weight"] == "1", "{warm:?}");
 }
 
 fn a_min_wait_shorter_than_callers_stay_stale_is_warned_of(kind: Kind) {

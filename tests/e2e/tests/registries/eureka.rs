@@ -1,12 +1,14 @@
 //! What only Eureka has.
 
 use harness::registry::{Kind, Registry};
+use harness::relay::Gateway;
 use harness::sidecar::Sidecar;
 use harness::wait;
 use serde_json::{Value, json};
 
-use crate::entries::{assert_renewed_and_removed, set_offline};
-use crate::scene::{Scene, refusal, wait_for_calls, wait_for_error, wait_for_state};
+use crate::entries::assert_renewed_and_removed;
+use crate::operator::set_offline;
+use crate::scene::{Scene, refusal, wait_for_calls, wait_for_error, wait_for_state, wait_until_hidden};
 
 /// Null if Eureka has none.
 fn entry(scene: &Scene, sidecar: &Sidecar) -> Value {
@@ -45,8 +47,7 @@ fn an_operators_offline_outlasts_an_unready_spell_but_not_a_drain() {
     sidecar.app.set_healthy(false);
     wait_for_state(&sidecar, "announced");
     sidecar.app.set_healthy(true);
-    wait_for_state(&sidecar, "listed");
-    wait_for_calls(&sidecar, 2);
+    wait_until_hidden(&sidecar, "OUT_OF_SERVICE");
     assert_eq!(entry(&scene, &sidecar)["status"], "OUT_OF_SERVICE");
 
     scene.drain(&sidecar);
@@ -64,6 +65,19 @@ fn a_wrong_base_path_is_named_and_netflixs_works_too() {
     sidecar.reload(json!({ "registry": { "base_path": "/eureka/v2" } }));
     scene.wait_until_callable(&sidecar);
     assert_renewed_and_removed(&scene, &sidecar);
+}
+
+#[test]
+fn a_gateway_tells_a_wrong_base_path_from_a_service_without_instances() {
+    let scene = Scene::new(Kind::Eureka);
+    let [right, wrong] = ["/eureka", "/discovery"].map(|path| {
+        Gateway::adjusted(&scene.client, |config| {
+            config.patch("discovery", json!({ "registry": { "base_path": path } }))
+        })
+    });
+    wait::until("the error is logged", || wrong.envoy.process.log().contains("registry.base_path"));
+    wait::until("the other has read a few lists", || right.envoy.metric("registry_calls_total") > 4);
+    assert_eq!(right.envoy.metric("registry_errors_total"), 0);
 }
 
 #[test]

@@ -1,4 +1,6 @@
 //! The module against real registries: r-nacos, Spring Cloud's Eureka server and a Consul agent.
+//!
+//! `make test-nacos` runs them with Alibaba's server in place of r-nacos.
 
 /// Makes three tests of each function that takes a `Kind`.
 macro_rules! on_each_registry {
@@ -24,16 +26,23 @@ macro_rules! on_each_registry {
     )+};
 }
 
+mod alibaba;
 mod auth;
 mod callers;
+mod clusters;
 mod conformance;
+mod consul;
 mod documented;
 mod entries;
 mod eureka;
 mod nacos;
 mod nacos_stub;
 mod nacos_versions;
+mod operator;
 mod outages;
+mod overrides;
 mod scene;
+mod several;
+mod spring;
 mod tap;
 mod tls;

@@ -1,4 +1,4 @@
-//! What only Nacos has, on r-nacos.
+//! What only Nacos has.
 
 use harness::process::Signal;
 use harness::registry::{Kind, encode};
@@ -30,6 +30,15 @@ fn the_entry_is_in_its_namespace_group_and_cluster_and_nowhere_else() {
 }
 
 #[test]
+fn a_group_in_the_service_name_is_the_group() {
+    let mut scene = Scene::new(Kind::Nacos);
+    let sidecar = scene.plan_with(json!({ "service": format!("SHOP@@{}", scene.service) })).serving();
+    scene.lookup.scope = "groupName=SHOP".into();
+    scene.wait_until_callable(&sidecar);
+    assert_renewed_and_removed(&scene, &sidecar);
+}
+
+#[test]
 fn a_wrong_context_path_is_named_and_the_right_one_works() {
     let scene = Scene::new(Kind::Nacos);
     let port = scene.client.port;
@@ -49,11 +58,11 @@ fn a_wrong_context_path_is_named_and_the_right_one_works() {
 
 #[test]
 fn an_instance_that_is_not_ready_stays_hidden_when_the_registry_restarts_empty() {
-    let mut scene = Scene::new(Kind::Nacos);
+    let mut scene = Scene::running(Kind::Nacos);
     let sidecar = scene.plan().start();
     wait_for_state(&sidecar, "announced");
     scene.registry().stop();
-    wait_for_error(&sidecar, "register");
+    wait_for_error(&sidecar, "through cluster");
     scene.registry().start();
     wait_for_state(&sidecar, "announced");
     scene.assert_stays(&[], 3 * HEARTBEAT);
@@ -61,7 +70,7 @@ fn an_instance_that_is_not_ready_stays_hidden_when_the_registry_restarts_empty()
 
 #[test]
 fn an_entry_that_a_heartbeat_made_up_is_written_again_though_no_call_failed() {
-    let (mut scene, empty) = (Scene::new(Kind::Nacos), Scene::new(Kind::Nacos));
+    let (mut scene, empty) = (Scene::new(Kind::Nacos), Scene::running(Kind::Nacos));
     let proxy = tap::in_front_of(scene.client.port);
     let sidecar = tap::through(&proxy, scene.plan_with(json!({ "metadata": { "zone": "a" } }))).serving();
     wait_for_calls(&sidecar, 3);
@@ -85,17 +94,10 @@ fn an_entry_that_a_heartbeat_made_up_from_remembered_metadata_gets_its_weight_ba
 #[test]
 fn a_new_version_does_not_inherit_the_metadata_that_the_registry_remembers() {
     let scene = Scene::new(Kind::Nacos);
-    let port = scene.client.port;
-    let proxy = tap::in_front_of(port);
-    let mut sidecar = tap::through(&proxy, scene.plan_with(json!({ "metadata": { "version": "1" } }))).serving();
+    let mut sidecar = scene.plan_with(json!({ "metadata": { "version": "1" } })).serving();
     scene.drain(&sidecar);
     sidecar.envoy.process.stop(Signal::KILL);
 
-    // Without an announcement before it, the first write to arrive is the one that makes it callable.
-    proxy.rescript(move |call| match call.target.contains("enabled=false") {
-        true => Reply::text(500, "not now"),
-        false => call.forward(port),
-    });
     sidecar.config.patch("traffic", json!({ "registry": { "metadata": { "version": "2" } } }));
     sidecar.start_envoy();
     scene.wait_for_entry("is the new version", |listed| listed.metadata["version"] == "2");

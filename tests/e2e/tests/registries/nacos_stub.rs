@@ -1,12 +1,15 @@
-//! An imitation of Alibaba's Nacos server, written from its source, for what r-nacos does not do as it does.
-//! It has never been compared with a running one. It holds one service, on one node, and no lease runs out.
+//! An imitation of Alibaba's Nacos server, for what r-nacos does not do as it does. `alibaba.rs` compares it with a
+//! running one. It holds one service, on one node, and no lease runs out.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use harness::registry::{Kind, RegistryClient};
 use harness::stub::{Received, Reply, Stub};
 use serde_json::{Value, json};
+
+use crate::scene::OVERRIDE_LIFETIME;
 
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub enum Version {
@@ -31,6 +34,11 @@ pub struct State {
     pub overrides: BTreeMap<String, Value>,
     /// With a password, every call needs a token. Only the v3 route logs in, so that the search for it shows.
     pub password: Option<String>,
+    /// When each address was removed, unless it has registered since.
+    left_at: BTreeMap<String, Instant>,
+    /// When the first change was made that the list does not show yet.
+    changed_at: Option<Instant>,
+    list: Vec<Value>,
 }
 
 pub struct NacosStub {
@@ -39,10 +47,12 @@ pub struct NacosStub {
 }
 
 const TOKEN: &str = "stub-token";
+const LIST_LAG: Duration = Duration::from_millis(500);
 
 impl NacosStub {
     pub fn start(version: Version) -> Self {
-        let state = State { version, instances: BTreeMap::new(), overrides: BTreeMap::new(), password: None };
+        let (instances, overrides, left_at, list) = Default::default();
+        let state = State { version, instances, overrides, password: None, left_at, changed_at: None, list };
         let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
         Self { stub: Stub::start(move |call| shared.lock().unwrap().answer(call)), state }
@@ -66,8 +76,33 @@ impl State {
     /// An edit by PUT, as from the console. What it omits falls back to the default.
     pub fn edit(&mut self, query: &str) {
         let parameters = parse(query.as_bytes());
-        let store = if self.version == Version::V1 { &mut self.instances } else { &mut self.overrides };
-        store.insert(address(&parameters), instance(&parameters));
+        let (address, host) = (address(&parameters), instance(&parameters));
+        self.before_change();
+        if self.version == Version::V1 {
+            self.instances.insert(address, host);
+        } else {
+            let edit = ["enabled", "weight", "metadata"].map(|key| (key, host[key].clone()));
+            self.overrides.insert(address, edit.into_iter().collect());
+        }
+    }
+
+    fn lagging_list(&mut self) -> &[Value] {
+        self.changed_at.take_if(|at| at.elapsed() >= LIST_LAG);
+        if self.changed_at.is_none() {
+            self.list = self.hosts();
+        }
+        &self.list
+    }
+
+    fn before_change(&mut self) {
+        self.lagging_list();
+        self.changed_at.get_or_insert_with(Instant::now);
+        self.overrides.retain(|address, _| self.left_at.get(address).is_none_or(|at| at.elapsed() < OVERRIDE_LIFETIME));
+    }
+
+    /// Says whether the instance is known.
+    fn beat(&mut self, parameters: &Parameters) -> bool {
+        self.instances.get_mut(&address(parameters)).map(|host| host["healthy"] = json!(true)).is_some()
     }
 
     fn shown(&self, address: &str) -> Option<Value> {
@@ -100,6 +135,10 @@ impl State {
                 ok(json!({ "accessToken": TOKEN, "tokenTtl": 18000, "globalAdmin": false }))
             }
             Some(_) if is_denied => Reply::text(403, "user not found!"),
+            Some("admin/ns/instance") if method == "PUT" => {
+                self.edit(query);
+                success(json!("ok"))
+            }
             Some(route) => self.answer_v3(method, route, &parameters),
             None => Reply::text(404, "Not Found"),
         }
@@ -109,28 +148,23 @@ impl State {
         match (method, route) {
             ("POST" | "DELETE", "") => self.write(method, parameters).unwrap_or(Reply::text(200, "ok")),
             ("PUT", "/beat") => {
-                let code = if self.instances.contains_key(&address(parameters)) { 10200 } else { 20404 };
+                let code = if self.beat(parameters) { 10200 } else { 20404 };
                 ok(json!({ "clientBeatInterval": 5000, "code": code, "lightBeatEnabled": true }))
             }
-            ("GET", "/list") => ok(json!({ "hosts": self.hosts() })),
-            ("GET", "") => self.shown(&address(parameters)).map_or(Reply::text(404, "no matched ip"), |mut host| {
-                host.as_object_mut().unwrap().remove("enabled");
-                ok(host)
-            }),
+            ("GET", "/list") => ok(json!({ "hosts": self.lagging_list() })),
             _ => Reply::text(501, "no such api"),
         }
     }
 
     fn answer_v3(&mut self, method: &str, route: &str, parameters: &Parameters) -> Reply {
-        let success = |data| ok(json!({ "code": 0, "message": "success", "data": data }));
         let is_beat = parameters.get("heartBeat").is_some_and(|value| value == "true");
         match (method, route) {
-            ("POST", "client/ns/instance") if is_beat && !self.instances.contains_key(&address(parameters)) => {
+            ("POST", "client/ns/instance") if is_beat && !self.beat(parameters) => {
                 ok(json!({ "code": 21003, "message": "instance not found", "data": null }))
             }
             ("POST", "client/ns/instance") if is_beat => success(json!("ok")),
             ("POST" | "DELETE", "client/ns/instance") => self.write(method, parameters).unwrap_or(success(json!("ok"))),
-            ("GET", "client/ns/instance/list") => success(json!(self.hosts())),
+            ("GET", "client/ns/instance/list") => success(json!(self.lagging_list())),
             _ => Reply::text(404, "Not Found"),
         }
     }
@@ -140,16 +174,24 @@ impl State {
         if parameters["serviceName"].contains(char::is_whitespace) {
             return Some(Reply::text(400, "Param 'serviceName' is illegal"));
         }
-        match method {
-            "POST" => self.instances.insert(address(parameters), instance(parameters)),
-            _ => self.instances.remove(&address(parameters)),
-        };
+        self.before_change();
+        let address = address(parameters);
+        if method == "POST" {
+            self.left_at.remove(&address);
+            self.instances.insert(address, instance(parameters));
+        } else if self.instances.remove(&address).is_some() {
+            self.left_at.insert(address, Instant::now());
+        }
         None
     }
 }
 
 fn ok(body: Value) -> Reply {
     Reply::text(200, &body.to_string())
+}
+
+fn success(data: Value) -> Reply {
+    ok(json!({ "code": 0, "message": "success", "data": data }))
 }
 
 fn parse(pairs: &[u8]) -> Parameters {
@@ -166,9 +208,10 @@ fn instance(parameters: &Parameters) -> Value {
         "ip": parameters["ip"],
         "port": or("port", ""),
         "clusterName": parameters.get("clusterName").map_or("DEFAULT", String::as_str),
-        "weight": or("weight", "1.0"),
+        "weight": or("weight", "1").as_f64(),
         "enabled": or("enabled", "true"),
-        "healthy": true,
+        "healthy": or("healthy", "true"),
+        "instanceHeartBeatInterval": 5000,
         "metadata": or("metadata", "{}"),
     })
 }

@@ -1,6 +1,9 @@
 //! The versions of Alibaba's server, against the stub.
 
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+
 use harness::sidecar::Sidecar;
+use harness::stub::Reply;
 use harness::wait;
 use serde_json::{Value, json};
 
@@ -27,8 +30,7 @@ fn lives_through(version: Version, api: &str) {
     let nacos = NacosStub::start(version);
     let mut sidecar = scene(&nacos).plan_with(json!({ "metadata": { "zone": "a" }, "weight": 7 })).start();
     wait_for_state(&sidecar, "announced");
-    assert_eq!(nacos.state().instances.len(), 1);
-    assert_eq!(nacos.state().hosts().len(), 0);
+    assert_eq!(nacos.state().instances.len(), 0);
     sidecar.app.start();
     wait_until_listed(&nacos);
 
@@ -104,23 +106,23 @@ fn the_v3_login_is_found_when_the_older_one_is_gone() {
 }
 
 #[test]
-fn an_offline_in_the_override_store_outlasts_an_unready_spell_and_a_restart() {
-    let nacos = NacosStub::start(Version::V2);
-    let sidecar = scene(&nacos).plan().serving();
-    take_offline(&nacos, &sidecar);
+fn stray_404s_from_a_proxy_do_not_leave_a_server_that_has_v1_on_v3() {
+    for strays in 1..=3 {
+        let nacos = NacosStub::start(Version::V3_0);
+        let port = nacos.stub.port;
+        let proxy = tap::in_front_of(port);
+        let sidecar = tap::through(&proxy, scene(&nacos).plan()).serving();
+        let left = AtomicI32::new(strays);
+        proxy.rescript(move |call| match left.fetch_sub(1, SeqCst) {
+            1.. => Reply::text(404, "no route"),
+            _ => call.forward(port),
+        });
+        wait_for_calls(&sidecar, 7);
+        sidecar.command("/drain");
 
-    sidecar.app.set_healthy(false);
-    wait_for_state(&sidecar, "announced");
-    sidecar.app.set_healthy(true);
-    wait_for_state(&sidecar, "listed");
-    sidecar.command("/drain");
-    sidecar.command("/resume");
-    wait_for_state(&sidecar, "listed");
-    wait_for_calls(&sidecar, 2);
-    assert_eq!(nacos.state().hosts().len(), 0);
-
-    nacos.state().overrides.clear();
-    wait_until_listed(&nacos);
+        let by_v3 = nacos.stub.received().into_iter().filter(|call| call.path().contains("/v3/")).count();
+        assert_eq!(by_v3, usize::from(strays > 1), "after {strays}");
+    }
 }
 
 #[test]
@@ -131,7 +133,6 @@ fn an_offline_on_nacos_1_that_wipes_the_metadata_is_not_taken_for_a_lost_entry()
     wait_for_calls(&sidecar, 6);
     assert_eq!(nacos.state().hosts().len(), 0);
     assert_eq!(log_lines_with(&sidecar, "has forgotten"), [""; 0]);
-    assert_eq!(tap::calls(&nacos.stub, Purpose::Read).len(), 1, "only r-nacos needs more audits");
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::tap::{self, Purpose, purpose};
 on_each_registry!(down_at_the_start_and_at_the_drain, a_removal_counts_only_once_it_is_read_back);
 
 fn down_at_the_start_and_at_the_drain(kind: Kind) {
-    let mut scene = Scene::owning(Registry::stopped(kind));
+    let mut scene = Scene::stopped(kind);
     let mut sidecar = scene.plan().patch(json!({ "drain": { "max_wait": "2s", "timeout": "20s" } })).start();
     sidecar.app.start();
     sidecar.wait_for_phase("serving");
@@ -40,7 +40,8 @@ fn a_removal_counts_only_once_it_is_read_back(kind: Kind) {
     let scene = Scene::new(kind);
     let port = scene.client.port;
     let proxy = tap::in_front_of(port);
-    let sidecar = tap::through(&proxy, scene.plan()).serving();
+    // The lease must not end it first.
+    let sidecar = tap::through(&proxy, scene.plan_with(json!({ "heartbeat": "20s" }))).serving();
 
     // Like a node that accepts the removal of an entry that another node owns.
     let accepted = Reply::text(200, if kind == Kind::Nacos { "ok" } else { "" });
@@ -127,6 +128,7 @@ fn a_renamed_cluster_leaves_the_entry_in_place() {
 
     wait::until("the new cluster is in use", || !proxy.received().is_empty());
     scene.assert_stays(&[sidecar.traffic], 2 * HEARTBEAT);
-    assert!(proxy.received().iter().all(|call| purpose(call) == Purpose::Heartbeat), "{:?}", proxy.received());
+    let is_upkeep = |call| matches!(purpose(call), Purpose::Heartbeat | Purpose::Read);
+    assert!(proxy.received().iter().all(is_upkeep), "{:?}", proxy.received());
     assert_eq!(log_lines_with(&sidecar, "removing the old entry"), [""; 0]);
 }

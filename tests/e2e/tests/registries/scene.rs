@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use harness::envoy::Envoy;
-use harness::registry::{Kind, Listed, Lookup, Registry, RegistryClient};
+use harness::registry::{Kind, Listed, Lookup, Registry, RegistryClient, alibaba};
 use harness::sidecar::{Plan, Sidecar};
 use harness::wait;
 use serde_json::{Value, json};
@@ -26,12 +26,42 @@ static EUREKA: LazyLock<Registry> = LazyLock::new(|| {
     Registry::running_with(Kind::Eureka, evict_promptly.map(|flag| format!("--eureka.server.{flag}")).into())
 });
 
+static ALIBABAS: LazyLock<Registry> = LazyLock::new(|| {
+    let mut registry = Registry::alibabas();
+    let lifetime = format!("expired-time={}", OVERRIDE_LIFETIME.as_millis());
+    registry.arguments =
+        [&lifetime, "interval=500"].map(|flag| format!("--nacos.naming.clean.expired-metadata.{flag}")).into();
+    registry.start();
+    registry
+});
+
+/// How long Alibaba's server keeps an operator's edit after its instance has left. The default is 60 s.
+pub const OVERRIDE_LIFETIME: Duration = Duration::from_secs(10);
+
+/// Whether Alibaba's server stands in for r-nacos.
+pub fn is_alibabas(kind: Kind) -> bool {
+    kind == Kind::Nacos && alibaba::is_supplied()
+}
+
 impl Scene {
     pub fn new(kind: Kind) -> Self {
         match kind {
             Kind::Eureka => Self::at(EUREKA.client.clone(), None),
-            _ => Self::owning(Registry::running(kind)),
+            _ if is_alibabas(kind) => Self::at(ALIBABAS.client.clone(), None),
+            _ => Self::running(kind),
         }
+    }
+
+    /// With a registry of its own, yet to start.
+    pub fn stopped(kind: Kind) -> Self {
+        Self::owning(if is_alibabas(kind) { Registry::alibabas() } else { Registry::stopped(kind) })
+    }
+
+    /// With a registry of its own.
+    pub fn running(kind: Kind) -> Self {
+        let mut scene = Self::stopped(kind);
+        scene.registry().start();
+        scene
     }
 
     pub fn owning(registry: Registry) -> Self {
@@ -108,6 +138,20 @@ impl Scene {
 pub fn wait_for_state(sidecar: &Sidecar, state: &str) {
     let healthy = json!({ "state": state, "last_error": null });
     sidecar.wait_for_status(&format!("the entry is {state}"), |status| status["registry"] == healthy);
+}
+
+/// Waits until callers cannot find the instance, for a cause that has this text.
+#[track_caller]
+pub fn wait_until_hidden(sidecar: &Sidecar, cause: &str) {
+    sidecar.wait_for_status(&format!("the entry is hidden by {cause}"), |status| {
+        let registry = &status["registry"];
+        registry["state"] == "hidden" && registry["cause"].as_str().is_some_and(|text| text.contains(cause))
+    });
+}
+
+#[track_caller]
+pub fn assert_unhealthy(sidecar: &Sidecar) {
+    harness::http::get(&sidecar.control_url("/health")).expect_status(503);
 }
 
 /// Waits until `/status` shows a registry error that has this text, and returns it whole.

@@ -1,0 +1,88 @@
+//! What callers see of a registered instance.
+
+use log::Level;
+
+use crate::Millis;
+use crate::registry::Sighting;
+use crate::shared::wire::{self, stored_as};
+use crate::step::Step;
+
+#[derive(Clone, PartialEq, Default)]
+pub(super) struct Sight {
+    /// Registered, and not found in the list since.
+    pub is_unseen: bool,
+    /// Why callers cannot find it.
+    pub cause: Option<String>,
+    /// Whether that is an operator's doing.
+    pub is_offline: bool,
+    pub masked: Vec<String>,
+    pub warning: Option<String>,
+    /// The reads in a row that did not find it.
+    pub misses: u32,
+    /// Until then, the list may not show the last change.
+    pub lag_until: Millis,
+}
+
+stored_as!(Sight => wire::Sight { is_unseen, cause, is_offline, masked, warning, misses, lag_until });
+
+impl Sight {
+    pub fn is_visible(&self) -> bool {
+        !self.is_unseen && self.cause.is_none()
+    }
+
+    /// Whether a read that was sent then can be held against an entry that it did not find.
+    pub fn can_tell(&self, sent_at: Millis) -> bool {
+        !self.is_unseen || sent_at >= self.lag_until
+    }
+
+    /// Takes a read of `entry`, which should be callable. Says whether another should follow soon.
+    pub fn take(&mut self, sighting: Sighting, sent_at: Millis, entry: &str, step: &mut Step) -> bool {
+        match sighting {
+            Sighting::Callable { masked, warning } => {
+                if self.cause.take().is_some() {
+                    step.log(Level::Info, format!("{entry} is no longer hidden"));
+                }
+                if masked != self.masked && (masked.is_empty() || sent_at >= self.lag_until) {
+                    if !masked.is_empty() {
+                        let keys = masked.join(", ");
+                        step.log(Level::Warn, format!("{entry}: an edit in the registry masks its {keys}"));
+                    }
+                    self.masked = masked;
+                }
+                if let Some(warning) = warning.filter(|_| self.warning.is_none()) {
+                    step.log(Level::Warn, format!("{entry}: {warning}"));
+                }
+                self.warning = warning.map(String::from);
+                (self.is_unseen, self.is_offline, self.misses) = (false, false, 0);
+                false
+            }
+            Sighting::Hidden { cause, is_offline, may_lag } => {
+                self.misses = self.misses.saturating_add(1);
+                // One node of several may be behind for a moment.
+                let is_sure = !may_lag || (self.misses > 1 && self.can_tell(sent_at));
+                if is_sure {
+                    self.is_offline = is_offline;
+                    self.hide(cause, entry, step);
+                }
+                !is_sure || !self.can_tell(sent_at)
+            }
+        }
+    }
+
+    /// Takes a read that failed. Says whether another should follow soon.
+    pub fn take_error(&mut self, error: &str, entry: &str, step: &mut Step) -> bool {
+        self.misses = self.misses.saturating_add(1);
+        let is_early = !self.can_tell(step.now);
+        // A registry that is down fails the heartbeat between two reads, so it never gets this far.
+        if self.misses > 1 && !is_early && !self.is_offline {
+            self.hide(error, entry, step);
+        }
+        is_early
+    }
+
+    fn hide(&mut self, cause: &str, entry: &str, step: &mut Step) {
+        if self.cause.replace(cause.into()).is_none() {
+            step.log(Level::Warn, format!("{entry} is hidden from callers: {cause}"));
+        }
+    }
+}
