@@ -170,3 +170,31 @@ fn an_error_names_the_flag_or_the_key() {
         assert_eq!((output.status.code(), output.stdout.len(), message.lines().count()), (Some(1), 0, 1), "{message}");
     }
 }
+
+#[test]
+fn the_entry_names_the_gated_grpc_port_and_the_management_port() {
+    let keys = |flags: &str| {
+        let section = gate(run(&format!("{NACOS} {flags}"), &[], ""))["registry"].take();
+        json!(["grpc_port", "management_port", "management_path"].map(|key| &section[key]))
+    };
+    assert_eq!(keys("--also-port 9090:9091"), json!([9090, null, null]));
+    assert_eq!(keys("--also-port 9090:9091 --ready grpc"), json!([null, null, null]));
+    assert_eq!(keys("--also-port 9090:9091 --ready http://127.0.0.1:9091/actuator/health"), json!([null, 9090, null]));
+    assert_eq!(
+        keys("--also-port 9090:9091 --ready http://127.0.0.1:9000/m/health/readiness"),
+        json!([9090, 9000, "/m/"])
+    );
+    assert_eq!(
+        keys("--also-port 9090:9091,7000:7001 --set registry.metadata.gRPC_port=7001"),
+        json!([7000, null, null])
+    );
+
+    let ungated = run(&format!("{NACOS} --set registry.grpc_port=9091"), &[], "");
+    assert!(String::from_utf8_lossy(&ungated.stderr).contains("would go around the gate"));
+}
+
+#[test]
+fn the_registry_flag_may_be_repeated() {
+    let sections = gate(run(&format!("{NACOS} --registry eureka://127.0.0.1"), &[], ""))["registry"].take();
+    assert_eq!([&sections[0]["cluster"], &sections[1]["cluster"]], ["registry", "registry2"]);
+}

@@ -12,7 +12,7 @@ pub(super) fn complete(sections: &mut [Value], ports: &Ports, probe: &Value, cal
     let actuator = probed
         .filter(|endpoint| ["localhost", "127.0.0.1", "::1"].contains(&endpoint.host.as_str()))
         .zip(probe["path"].as_str().and_then(actuator_path));
-    // With a gRPC probe, or one on that port, the further port is most likely not the gRPC server's.
+    // A gRPC probe of another port, or an HTTP probe of this one, shows that it is not the gRPC server's.
     let sole_further = match ports.further[..] {
         [only] if probed.is_none_or(|endpoint| endpoint.http2 == (endpoint.port == only.app)) => Some(only.traffic),
         _ => None,
