@@ -95,7 +95,7 @@ fn read_authorities(path: &str) -> Result<RootCerts> {
 
 /// Each registry of the settings, with the instance that `run` would register there.
 pub fn entries(settings: &Settings) -> Vec<(&Server, &Instance)> {
-    settings.config.server.iter().zip(&settings.config.instance).collect()
+    settings.config.registrations().collect()
 }
 
 pub fn address(host: &Host) -> String {

@@ -7,11 +7,14 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use lameduck::config::{ProbeKind, Readiness};
 use lameduck::http::{Call, Reply};
-use lameduck::registry::{Host, Instance, Server};
+use lameduck::registry::{Host, Instance, Kind, Server};
+use lameduck::status::Status;
 use lameduck_cli::settings::{Flags, Purpose, Settings};
 
 use crate::callouts::{Caller, address, entries};
 use crate::console::print_table;
+use crate::control::Control;
+use crate::remote::status::masks;
 use crate::run::advice::not_found;
 use crate::run::app::registration_switch;
 use Finding::{Fail, Pass, Warn};
@@ -36,8 +39,14 @@ pub fn check(arguments: &Arguments) -> Result<ExitCode> {
     ensure!(!settings.is_gateway(), "--gateway: `check` is for sidecars");
     let caller = Caller::new(&settings)?;
     let mut findings: Vec<_> = settings.warnings.iter().map(|warning| ("settings", Warn(warning.clone()))).collect();
+    let running = Control::on_loopback(settings.ports.control, settings.token.clone()).status().ok();
+    findings.extend(running.iter().flat_map(overrides).map(|finding| ("override", finding)));
     for (server, instance) in entries(&settings) {
-        match caller.list(server, &instance.service) {
+        let listed = caller.list(server, &instance.service);
+        if let (Ok(hosts), None) = (&listed, &running) {
+            findings.extend(inherited_weight(hosts, server, instance).map(|finding| ("override", finding)));
+        }
+        match listed {
             Ok(hosts) => findings.extend([
                 ("registry", rights(&caller, server, instance)),
                 ("own entry", own_entry(&hosts, server, instance, settings.ports.app)),
@@ -70,6 +79,33 @@ fn rights(caller: &Caller, server: &Server, instance: &Instance) -> Finding {
     }
 }
 
+/// Only the sidecar that wrote an entry can tell an operator's edit from what was registered.
+fn overrides(status: &Status) -> Vec<Finding> {
+    let registries = if status.registries.is_empty() { status.registry.as_slice() } else { &status.registries };
+    let findings = registries.iter().flat_map(|registry| {
+        let hidden = registry.cause.as_ref().map(|cause| Fail(format!("callers cannot find this instance: {cause}")));
+        hidden.into_iter().chain(masks(registry).map(Warn))
+    });
+    findings.collect()
+}
+
+/// Before a cutover, the entry at this address is the app's own.
+fn inherited_weight(hosts: &[Host], server: &Server, instance: &Instance) -> Option<Finding> {
+    let host = hosts.iter().find(|host| is_this_one(host, instance))?;
+    (server.kind == Kind::Nacos && !host.warming && (host.weight - instance.weight).abs() > 1e-3).then(|| {
+        Warn(format!(
+            "{} is listed with the weight {}, not {}; if an operator set that, it will mask this instance's",
+            address(host),
+            host.weight,
+            instance.weight
+        ))
+    })
+}
+
+fn is_this_one(host: &Host, instance: &Instance) -> bool {
+    host.port == instance.port && ip_of(host) == Some(instance.ip)
+}
+
 /// An entry that leads to the app's own port on this machine.
 fn is_the_app(host: &Host, instance: &Instance, app_port: u16) -> bool {
     let is_here = |ip: IpAddr| ip == instance.ip || UdpSocket::bind((ip, 0)).is_ok();
@@ -92,8 +128,7 @@ fn own_entry(hosts: &[Host], server: &Server, instance: &Instance, app_port: u16
 }
 
 fn siblings(hosts: &[Host], instance: &Instance, app_port: u16) -> Finding {
-    let is_this_one = |host: &Host| host.port == instance.port && ip_of(host) == Some(instance.ip);
-    match hosts.iter().filter(|host| !is_this_one(host) && !is_the_app(host, instance, app_port)).count() {
+    match hosts.iter().filter(|host| !is_this_one(host, instance) && !is_the_app(host, instance, app_port)).count() {
         0 => Warn("no other instance is callable, so a stop leaves callers with none; `lameduck restart` holds their requests".into()),
         1 => Pass("1 other instance is callable".into()),
         count => Pass(format!("{count} other instances are callable")),

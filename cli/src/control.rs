@@ -173,7 +173,8 @@ pub fn cut_requests(status: &Status) -> Option<String> {
 
 /// Why `/health` does not answer 200.
 pub fn obstacle(status: &Status) -> String {
-    let registry_error = status.registry.as_ref().and_then(|registry| registry.last_error.as_deref());
+    let registry_error =
+        status.registry.as_ref().and_then(|registry| registry.cause.as_deref().or(registry.last_error.as_deref()));
     match (status.phase, &status.readiness) {
         (phase, _) if phase.is_departing() => format!("it is {}; `lameduck resume` brings it back", phase.name()),
         (Phase::Serving, _) => format!("callers cannot find it: {}", registry_error.unwrap_or("it is not listed yet")),

@@ -201,7 +201,7 @@ impl Host {
     }
 
     /// The names of what it shows otherwise than this. Values stay out of them, because metadata may hold a password.
-    pub fn masks(&self, weight: f64, metadata: &BTreeMap<String, String>) -> Vec<String> {
+    fn masks(&self, weight: f64, metadata: &BTreeMap<String, String>) -> Vec<String> {
         // r-nacos keeps fewer digits.
         let weight_differs = (self.weight - weight).abs() > weight * 1e-4;
         let keys = metadata.iter().filter(|(key, value)| self.metadata.get(*key) != Some(value));

@@ -3,7 +3,7 @@
 //! Each ends with 0 if callers see what was asked for, 1 if they do not, and 2 if it could not be asked for.
 
 mod drain;
-mod status;
+pub mod status;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};

@@ -39,7 +39,7 @@ fn rows(status: &Status, is_callable: bool) -> Vec<[String; 2]> {
     let mut rows = vec![
         ("phase", status.phase.name().to_owned()),
         ("callable", if is_callable { "yes".into() } else { format!("no: {}", obstacle(status)) }),
-        ("registry", status.registry.as_ref().map_or("none".into(), registry)),
+        ("registry", registries(status)),
         ("requests", format!("{in_flight} in flight, {stalled} held, {relaying} at a sibling")),
         ("budget", format!("{budget_s} s until the app may stop, {} s until Envoy may", proxy_budget_s.max(budget_s))),
     ];
@@ -62,9 +62,23 @@ fn rows(status: &Status, is_callable: bool) -> Vec<[String; 2]> {
     rows.into_iter().map(|(name, value)| [name.into(), value]).collect()
 }
 
+fn registries(status: &Status) -> String {
+    let named = |one: &RegistryStatus| format!("{}: {}", one.kind.as_deref().unwrap_or_default(), registry(one));
+    match status.registries.as_slice() {
+        [] => status.registry.as_ref().map_or("none".into(), registry),
+        several => several.iter().map(named).collect::<Vec<_>>().join(" | "),
+    }
+}
+
+pub fn masks(registry: &RegistryStatus) -> Option<String> {
+    (!registry.masked.is_empty()).then(|| format!("an edit in the registry masks its {}", registry.masked.join(", ")))
+}
+
 fn registry(registry: &RegistryStatus) -> String {
     let state = json!(registry.state).as_str().unwrap_or_default().to_owned();
-    registry.last_error.iter().fold(state, |state, error| format!("{state}; {error}"))
+    let error = registry.last_error.clone().filter(|error| registry.cause.as_ref() != Some(error));
+    let notes = [Some(state), registry.cause.clone(), masks(registry), registry.warning.clone(), error];
+    notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
 pub fn counts(drain: &DrainStatus) -> String {

@@ -43,6 +43,32 @@ fn check_names_each_problem_and_instances_shows_what_callers_see() {
 }
 
 #[test]
+fn check_and_status_show_an_operators_edits() {
+    let registry = Registry::running(Kind::Nacos);
+    let edit = |method, instance: &Instance, changes: &str| {
+        let id = format!("serviceName={SERVICE}&ip=127.0.0.1&port={}", instance.traffic.port());
+        registry
+            .client
+            .send(method, &format!("/nacos/v1/ns/instance?{id}&{changes}"), &[], &[])
+            .unwrap()
+            .expect_status(200);
+    };
+    let instance = Instance::registered(&registry.client);
+    let _running = instance.run(&["--set", "registry.heartbeat=500ms"], &instance.app.command());
+    edit("PUT", &instance, "weight=5");
+    instance.wait_for_status("the edit shows", |status| status["registry"]["masked"] == json!(["weight"]));
+    instance.ask(&["check"]).expect(0, "masks its weight");
+    edit("PUT", &instance, "enabled=false");
+    instance.wait_for_status("it is hidden", |status| status["registry"]["state"] == "hidden");
+    instance.ask(&["check"]).expect(1, "an operator has set it offline");
+    instance.ask(&["status"]).expect(1, "an operator has set it offline");
+
+    let next = Instance::registered(&registry.client);
+    edit("POST", &next, "weight=5");
+    next.ask(&["check"]).expect(1, "is listed with the weight 5, not 1");
+}
+
+#[test]
 fn check_tells_a_token_that_may_write_from_one_that_may_not_and_registers_nothing() {
     let acl = r#"-hcl=acl { enabled = true, default_policy = "deny", tokens { master = "root", agent = "root" } }"#;
     let registry = Registry::running_with(Kind::Consul, vec![acl.into()]);
@@ -55,7 +81,7 @@ fn check_tells_a_token_that_may_write_from_one_that_may_not_and_registers_nothin
     instance.app.start();
 
     for (policy, code, words) in [("read", 1, "can be read but not written"), ("write", 0, "read and write orders")] {
-        let rules = format!("service {SERVICE:?} {{ policy = {policy:?} }}");
+        let rules = format!("service {SERVICE:?} {{ policy = {policy:?} }}\nnode_prefix \"\" {{ policy = \"read\" }}");
         call("PUT", "/v1/acl/policy", json!({ "Name": policy, "Rules": rules }));
         let token = call("PUT", "/v1/acl/token", json!({ "Policies": [{ "Name": policy }] }))["SecretID"].take();
         instance = instance.with("LAMEDUCK_REGISTRY_TOKEN", token.as_str().unwrap());
