@@ -2,9 +2,7 @@
 
 use crate::lifecycle::{Departure, Lifecycle};
 use crate::shared::Reports;
-use crate::status::{
-    DrainStatus, HooksStatus, LateCaller, ReadinessStatus, RelayStatus, Status, TriggerStatus,
-};
+use crate::status::{DrainStatus, HooksStatus, LateCaller, ReadinessStatus, RelayStatus, Status, TriggerStatus};
 use crate::{Millis, SECOND, VERSION};
 
 pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> Status {

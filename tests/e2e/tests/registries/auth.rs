@@ -173,6 +173,12 @@ fn a_consul_token_that_cannot_read_lists_is_named_and_the_documented_one_can() {
     scene.wait_until_callable(&sidecar);
     assert!(sidecar.status()["registry"]["warning"].as_str().unwrap().contains("node:read"));
 
+    let relaying = |token: &str| Plan::relaying(&scene.client).patch(json!({ "registry": { "token": token } })).start();
+    relaying(&whole).wait_for_siblings(1);
+    relaying(&blind).wait_for_status("the siblings' list is in error", |status| {
+        status["relay"]["last_error"].as_str().is_some_and(|error| error.contains("node:read"))
+    });
+
     let [seeing, unseeing] = [whole, blind].map(|token| {
         Gateway::adjusted(&scene.client, |config| config.patch("discovery", json!({ "registry": { "token": token } })))
     });

@@ -71,13 +71,14 @@ fn by_relay_the_share_that_the_app_keeps_follows_the_curve() {
 #[test]
 fn by_weight_the_registry_shows_the_curve_in_tenths() {
     let registry = Registry::running(Kind::Nacos);
-    let mut sidecar = plan(&registry).patch(json!({ "readiness": null })).patch(warmup("weight", DURATION)).start();
+    let keys = json!({ "readiness": null, "registry": { "weight": 100 } });
+    let mut sidecar = plan(&registry).patch(keys).patch(warmup("weight", DURATION)).start();
     let (earliest, _) = begin(&mut sidecar);
 
     let mut percents = Vec::new();
     wait::until("the weight is full", || {
         let Some(listed) = registry.client.callable(SERVICE).pop() else { return false };
-        let percent = (listed.weight * 100.0).round() as u32;
+        let percent = listed.weight.round() as u32;
         assert!(f64::from(percent) <= 100.0 * curve(earliest, Instant::now()) + 0.1, "{percent}% came early");
         assert_eq!(listed.metadata["weight"], percent.to_string());
         assert_eq!(listed.metadata["lameduck_warming"], (percent < 100).to_string());
