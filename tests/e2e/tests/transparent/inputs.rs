@@ -138,9 +138,13 @@ fn what_changes() -> Vec<(Input, Option<&'static str>)> {
 fn exchange(mirror: &Mirror, from: [u8; 4], to: SocketAddr, input: &Input) -> Seen {
     mirror.answer_with(&input.reply);
     let mut caller = Caller::connect(from, to);
-    caller.send(&input.request);
     if input.half_closes {
-        caller.0.get_ref().shutdown(Shutdown::Write).unwrap();
+        // A reply that overtook the close would arrive, so the close leaves with the request and the app waits for it.
+        let _held = mirror.hold_replies();
+        rustix::net::sockopt::set_tcp_cork(caller.0.get_ref(), true).unwrap();
+        caller.send(&input.request).0.get_ref().shutdown(Shutdown::Write).unwrap();
+    } else {
+        caller.send(&input.request);
     }
     let by_caller = caller.reply(input.request.starts_with("HEAD")).map(comparable);
     Seen { by_app: mirror.arrivals().into_iter().map(|arrival| comparable(arrival.request)).collect(), by_caller }

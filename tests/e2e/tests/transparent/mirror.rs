@@ -51,6 +51,11 @@ impl Mirror {
         self.state.lock().unwrap().reply = reply.into();
     }
 
+    /// Until the result is dropped.
+    pub fn hold_replies(&self) -> impl Sized {
+        self.state.lock().unwrap()
+    }
+
     /// The requests since the last call, but for the probes.
     pub fn arrivals(&self) -> Vec<Arrival> {
         std::mem::take(&mut self.state.lock().unwrap().arrivals)
