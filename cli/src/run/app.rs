@@ -39,6 +39,9 @@ pub struct App {
     pub group: Option<Group>,
     pub started_at: Instant,
     pub has_listened: bool,
+    is_asked_to_stop: bool,
+    /// The command has ended well, and left the server running.
+    is_in_background: bool,
     /// The exit code, once this start of the app has ended. Some of its processes may be left.
     pub ended_with: Option<u8>,
 }
@@ -56,6 +59,8 @@ impl App {
             group: None,
             started_at: Instant::now(),
             has_listened: false,
+            is_asked_to_stop: false,
+            is_in_background: false,
             ended_with: None,
         }))
     }
@@ -64,6 +69,7 @@ impl App {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).envs(self.variables.iter().cloned());
         (self.group, self.started_at, self.has_listened, self.ended_with) = (None, Instant::now(), false, None);
+        (self.is_asked_to_stop, self.is_in_background) = (false, false);
         match Group::start(&mut command) {
             Ok(group) => self.group = Some(group),
             Err(error) => {
@@ -77,7 +83,8 @@ impl App {
         self.group.as_ref().is_none_or(Group::is_empty)
     }
 
-    pub fn ask_to_stop(&self) {
+    pub fn ask_to_stop(&mut self) {
+        self.is_asked_to_stop = true;
         // A process that is suspended would not see the signal.
         [self.stop_signal, Signal::CONT].into_iter().for_each(|signal| self.signal(signal));
     }
@@ -89,14 +96,15 @@ impl App {
     /// Takes the children that have ended, and says whether the app has ended with them.
     pub fn update(&mut self, ended: &[(Pid, ExitStatus)]) -> bool {
         let Some(group) = &mut self.group else { return false };
-        let was_in_background = group.status.is_some();
         group.update(ended);
         let Some(status) = group.status.filter(|_| self.ended_with.is_none()) else { return false };
         // A wrapper may leave the server running in the background, and a server may leave a helper.
         let has_stopped_listening = || !ended.is_empty() && self.has_listened && !accepts(self.port);
         if group.is_empty() || !status.success() || has_stopped_listening() {
-            let background_failure = ended.iter().find(|(_, status)| was_in_background && !status.success());
+            let background_failure = ended.iter().find(|(_, status)| self.is_in_background && !status.success());
             self.ended_with = Some(exit_code(background_failure.map_or(status, |(_, status)| *status)));
+        } else if !self.is_asked_to_stop {
+            self.is_in_background = true;
         }
         self.ended_with.is_some()
     }

@@ -124,7 +124,7 @@ impl Supervisor {
 
     /// Returns once none of its processes is left.
     pub fn stop_app(&mut self) {
-        let Some(app) = self.app.as_ref().filter(|app| !app.is_gone()) else { return };
+        let Some(app) = self.app.as_mut().filter(|app| !app.is_gone()) else { return };
         app.ask_to_stop();
         let (patience, is_gone) = (app.stop_timeout, |this: &Self| this.app.as_ref().is_none_or(App::is_gone));
         if !self.attend_until(patience, is_gone) {
