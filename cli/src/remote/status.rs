@@ -43,6 +43,10 @@ fn rows(status: &Status, is_callable: bool) -> Vec<[String; 2]> {
         ("requests", format!("{in_flight} in flight, {stalled} held, {relaying} at a sibling")),
         ("budget", format!("{budget_s} s until the app may stop, {} s until Envoy may", proxy_budget_s.max(budget_s))),
     ];
+    if let Some(relay) = &status.relay {
+        let count = relay.siblings.map_or("not known yet".into(), |count| count.to_string());
+        rows.push(("siblings", relay.last_error.iter().fold(count, |count, error| format!("{count}; {error}"))));
+    }
     if let Some(drain) = &status.drain {
         let outcome = match drain.outcome {
             None => "under way",

@@ -29,6 +29,8 @@ fn check_names_each_problem_and_instances_shows_what_callers_see() {
     let cold = Instance::registered(&registry.client);
     let settings = ["registry.metadata.version=1.10", "registry.weight=3", "warmup={duration: 1h, by: relay}"];
     let _running = cold.run(&settings.map(|setting| ["--set", setting]).concat(), &cold.app.command());
+    wait_until_it_knows_a_sibling(&cold);
+    cold.ask(&["status"]).expect(0, "siblings  1");
     instance.ask(&["check"]).expect(0, "2 other instances are callable");
 
     let table = instance.ask(&["instances"]).expect(0, "ADDRESS").text.clone();

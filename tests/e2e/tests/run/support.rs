@@ -39,9 +39,7 @@ pub fn wait_until_called(instance: &Instance) {
 
 /// Returns once it has looked the siblings up and can relay.
 pub fn wait_until_it_knows_a_sibling(instance: &Instance) {
-    let (_, admin) = instance.variables.iter().rfind(|(name, _)| name == "LAMEDUCK_ADMIN_PORT").unwrap();
-    let url = format!("http://127.0.0.1:{admin}/stats?filter=^cluster.siblings.membership_total$");
-    wait::until("it knows a sibling", || !harness::http::get(&url).text().ends_with(": 0\n"));
+    instance.wait_for_status("it knows a sibling", |status| status["relay"]["siblings"].as_u64() > Some(0));
 }
 
 #[track_caller]
