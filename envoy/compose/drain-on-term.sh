@@ -6,6 +6,7 @@
 # usage: drain-on-term.sh COMMAND [ARGUMENT...]
 #
 #   LAMEDUCK_PORT      the control port (9902)
+#   LAMEDUCK_UNTIL     proxy, if the command is Envoy: also waits for the callers that it relays (app)
 #   LAMEDUCK_DRAIN_ON  the stop signals ("TERM INT QUIT"); add the image's STOPSIGNAL if it is another
 set -u
 
@@ -31,7 +32,7 @@ post() {
 # shellcheck disable=SC2329 # A trap calls it.
 stop() {
     for signal in HUP USR1 USR2 $stop_signals; do trap '' "$signal"; done
-    if status=$(post /drain); then
+    if status=$(post "/drain?until=${LAMEDUCK_UNTIL:-app}"); then
         echo "lameduck: drained: $status"
     else
         echo "lameduck: the drain failed; stopping without it" >&2

@@ -164,6 +164,22 @@ fn stop_fails_if_the_registry_did_not_confirm_the_removal() {
 }
 
 #[test]
+fn stop_can_wait_until_the_proxy_may_stop() {
+    let mut sidecar = Plan::reference().hurried().patch(json!({ "gate": { "draining": "stall" } })).serving();
+    sidecar.command("/drain");
+    let held = http::Connection::request(sidecar.traffic, "GET", "/work");
+    sidecar.wait_for_status("it is held", |status| status["stalled"] == 1);
+    let stop = exec(STOP, sidecar.envoy.process.id(), &sidecar, &[("LAMEDUCK_UNTIL", "proxy")]);
+    harness::wait::until("the script drains", || stop.log().contains("draining"));
+    // Each status waits for a tick of every worker, which gives a script that did not wait the time to show it.
+    (0..10).for_each(|_| assert_eq!(sidecar.status()["drain"]["proxy_may_stop"], false));
+
+    drop(held);
+    sidecar.envoy.process.wait();
+    assert_ends(stop, 0, "draining, for at most 124 s");
+}
+
+#[test]
 fn stop_ends_the_server_that_a_wrapper_leaves_behind() {
     let mut sidecar = Plan::reference().hurried().start();
     let (server, mut wrapper) = (sidecar.app.command(), Command::new("sh"));
