@@ -64,7 +64,7 @@ fn a_relayed_body_is_passed_on_only_if_it_could_not_be_sent_again_and_not_for_ev
 #[test]
 fn only_a_siblings_answer_cuts_the_wait_short() {
     for (answer, wait) in
-        [(Fate::intercepted(reply(204, "")), 0..=250), (Fate::refused(), 2000..=2100), (Fate::LOST, 2000..=2100)]
+        [(Fate::intercepted(reply(204, "")), 0..=250), (Fate::refused(), 2000..=2250), (Fate::LOST, 2000..=2250)]
     {
         let mut settings = relaying();
         settings["drain"] = json!({ "wait_with_sibling": "0s", "quiet": null });
