@@ -50,6 +50,8 @@ pub fn command(client: &RegistryClient, peers: &[u16], data: &Path) -> Command {
     command.arg(format!("--spring.config.additional-location=file:{}/", conf.display()));
     command.arg(format!("--logging.config={}", conf.join("nacos-logback.xml").display()));
     command.args(["server.port", "nacos.server.main.port"].map(|key| format!("--{key}={}", client.port)));
+    // Its embedded database is slow to open on a loaded machine.
+    command.arg("--db.pool.config.connectionTimeout=120000");
     // The tests act as the operator.
     command.args(["admin", "console"].map(|api| format!("--nacos.core.auth.{api}.enabled=false")));
     command.args(["key", "value"].map(|part| format!("--nacos.core.auth.server.identity.{part}=test")));
@@ -58,6 +60,8 @@ pub fn command(client: &RegistryClient, peers: &[u16], data: &Path) -> Command {
 
 /// A node that is starting answers 503.
 pub fn is_up(client: &RegistryClient) -> bool {
+    // The start is long, and needs the processor.
+    std::thread::sleep(std::time::Duration::from_secs(1));
     let list = client.send("GET", "/nacos/v1/ns/instance/list?serviceName=none", &[], &[]);
     list.is_ok_and(|response| matches!(response.status, 200 | 403 | 410))
 }

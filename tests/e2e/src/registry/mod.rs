@@ -171,7 +171,8 @@ impl Registry {
             assert!(process.is_running() || has_panicked(&process), "{:?} ended before it answered", client.kind);
             has_panicked(&process) || is_up(client)
         };
-        wait::until_seen_within(START_PATIENCE, &format!("{:?} answers", client.kind), is_settled, |settled| *settled);
+        let patience = if self.is_alibabas { 3 * START_PATIENCE } else { START_PATIENCE };
+        wait::until_seen_within(patience, &format!("{:?} answers", client.kind), is_settled, |settled| *settled);
         (!has_panicked(&process)).then_some((process, data))
     }
 
