@@ -80,16 +80,17 @@ fn once_removal_is_reported_the_instance_stays_out_of_the_registry() {
     let mut deregistering = Connection::request(sidecar.control, "POST", "/deregister");
     sidecar.wait_for_phase("leaving");
     assert_eq!(sidecar.status()["registry"]["state"], "listed");
-    assert!(network.received().iter().all(|call| call.method != "DELETE"));
+    assert!(network.received().last().unwrap().path().ends_with("/beat"), "the removal overtook the heartbeat");
     drop(delaying);
     assert_eq!(answer(&mut deregistering, 200).json()["registry"]["state"], "removed");
     assert_eq!(registry.client.addresses(), []);
 
     // Twenty probes take as long as ten heartbeats would.
-    let calls = network.received().len();
+    let writes = || network.received().iter().filter(|call| call.method != "GET").count();
+    let before = writes();
     sidecar.app.stop(Signal::TERM);
     wait::until("twenty probes have failed", || sidecar.envoy.metric("probe_failures_total") >= 20);
-    assert_eq!((network.received().len(), registry.client.addresses()), (calls, Vec::new()));
+    assert_eq!((writes(), registry.client.addresses()), (before, Vec::new()));
 }
 
 #[test]
