@@ -320,6 +320,8 @@ static_resources:
     - name: second_look
       internal_listener: {}
       drain_type: MODIFY_ONLY
+      # Envoy sees a caller leave only once it has read the whole body, and 1.36 holds no more of one than this.
+      per_connection_buffer_limit_bytes: 16777216
       filter_chains:
         - filters:
             - name: envoy.filters.network.http_connection_manager
@@ -355,7 +357,6 @@ static_resources:
                   virtual_hosts:
                     - name: siblings_or_app
                       domains: ["*"]
-                      # Envoy sees a caller leave only once it has read the whole body.
                       request_body_buffer_limit: 16777216
                       routes:
                         - match: *relayed_by_gate

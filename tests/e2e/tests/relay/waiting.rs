@@ -37,8 +37,8 @@ fn two_instances_that_drain_together_hold_their_callers_until_one_is_back() {
     }
 }
 
-fn stalled_uploads_whose_callers_have_left_do_not_run(sidecar: &Sidecar) {
-    let body = vec![b'x'; 5 << 20];
+fn stalled_uploads_whose_callers_have_left_do_not_run(sidecar: &Sidecar, size: usize) {
+    let body = vec![b'x'; size];
     sidecar.command("/drain");
     let upload = |id: usize| {
         let mut connection = Connection::open(sidecar.traffic);
@@ -60,11 +60,12 @@ fn stalled_uploads_whose_callers_have_left_do_not_run(sidecar: &Sidecar) {
 #[test]
 fn stalled_uploads_whose_callers_have_left_do_not_run_with_relay_or_with_stall() {
     let (_registry, [relaying]) = service(json!({}));
-    stalled_uploads_whose_callers_have_left_do_not_run(&relaying);
+    stalled_uploads_whose_callers_have_left_do_not_run(&relaying, 5 << 20);
     let gate = json!({ "starting": "stall", "draining": "stall", "stall_timeout": "80s" });
-    stalled_uploads_whose_callers_have_left_do_not_run(
-        &Plan::reference().hurried().patch(json!({ "gate": gate })).serving(),
-    );
+    let stalling = Plan::reference().hurried().patch(json!({ "gate": gate })).serving();
+    // Without relay, that version holds only 1 MiB of a body.
+    let is_1_36 = http::get(&stalling.envoy.admin_url("/server_info")).text().contains("/1.36.");
+    stalled_uploads_whose_callers_have_left_do_not_run(&stalling, if is_1_36 { 1 << 19 } else { 5 << 20 });
 }
 
 #[test]
