@@ -1,4 +1,8 @@
 //! Service registries. Each is a [`Codec`] in a file of its own, which builds requests and reads replies.
+//!
+//! To add one, copy `eureka.rs`, add a variant to [`Kind`], and run `make schema`. Timing, retries, failover and the
+//! masking of secrets are done for it. For the tests, teach `tests/e2e/src/registry` to start and list it, add it to
+//! `on_each_registry!`, and make `tap.rs` recognise its calls.
 
 mod consul;
 mod direct;
