@@ -38,9 +38,10 @@ dist: build ## An archive, the module's OCI image and a sidecar image, in dist/
 schema: ## Regenerate envoy/lameduck.schema.json from the configuration types
 	@$(CARGO) run --quiet --locked --example schema --features schema > envoy/lameduck.schema.json
 
-configs: build ## Regenerate the three Envoy configurations in envoy/ from envoy/settings/
+configs: build ## Regenerate the Envoy configurations and manifests in envoy/ from envoy/settings/
 	@for name in sidecar relay gateway; do \
 		env -i dist/lameduck config --config envoy/settings/$$name.yaml > envoy/$$name.yaml || exit; done
+	@env -i dist/lameduck inject envoy/settings/kubernetes.yaml > envoy/kubernetes/deployment.yaml
 
 demo: build ## Restart two apps under load: with a plain SIGTERM, through lameduck, and with relay
 	@$(RUN) demo

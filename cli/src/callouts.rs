@@ -7,7 +7,7 @@ use lameduck::http::{Call, CallResult, Failure, REPLY_LIMIT, Reply};
 use lameduck::registry::{self, Host, Instance, Server};
 use lameduck_cli::settings::{Endpoint, Settings};
 use ureq::http::Request;
-use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsConfigBuilder};
 
 use crate::control::direct_agent;
 
@@ -19,9 +19,7 @@ pub struct Caller<'a> {
 
 impl<'a> Caller<'a> {
     pub fn new(settings: &'a Settings) -> Result<Self> {
-        #[expect(deprecated, reason = "it lacks only post-quantum key exchange")]
-        let provider = rustls::crypto::ring::default_provider().into();
-        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
+        let mut tls = tls_builder();
         if settings.endpoints().any(|endpoint| endpoint.tls) {
             let path = settings.authorities();
             tls = tls.root_certs(read_authorities(&path).with_context(|| format!("--registry-ca {path}"))?);
@@ -101,4 +99,9 @@ pub fn entries(settings: &Settings) -> Vec<(&Server, &Instance)> {
 pub fn address(host: &Host) -> String {
     let address = host.address.trim_matches(['[', ']']);
     if address.contains(':') { format!("[{address}]:{}", host.port) } else { format!("{address}:{}", host.port) }
+}
+
+#[expect(deprecated, reason = "it lacks only post-quantum key exchange")]
+pub fn tls_builder() -> TlsConfigBuilder {
+    TlsConfig::builder().unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
 }

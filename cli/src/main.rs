@@ -5,6 +5,8 @@ mod check;
 mod config;
 mod console;
 mod control;
+mod hook;
+mod inject;
 mod instances;
 mod remote;
 mod resolver;
@@ -35,6 +37,10 @@ enum Command {
     Instances(instances::Arguments),
     /// Print the Envoy configuration for these settings
     Config(config::Arguments),
+    /// Print Kubernetes manifests with lameduck added
+    Inject(inject::Arguments),
+    #[command(hide = true, subcommand)]
+    Hook(hook::Hook),
     #[command(hide = true)]
     Guard { group: i32 },
 }
@@ -47,6 +53,8 @@ fn main() -> ExitCode {
         Command::Check(arguments) => check::check(&arguments),
         Command::Instances(arguments) => instances::list(&arguments),
         Command::Guard { group } => Ok(run::group::guard(group)),
+        Command::Inject(arguments) => inject::inject(&arguments),
+        Command::Hook(hook) => hook::run(&hook),
         Command::Config(arguments) => config::print(&arguments),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,112 +1,136 @@
-# An app and its Envoy sidecar on Kubernetes 1.29 or newer, without a mesh. See docs/kubernetes.md.
-#
-#   kubectl create configmap orders-sidecar --from-file=envoy/sidecar.yaml --from-file=dist/lameduck.wasm
-#   sed "s/REPLACE ME/$(openssl rand -hex 16)/" envoy/kubernetes/deployment.yaml | kubectl apply -f -
-#
-# The placeholder is no valid token, so Envoy does not start with it.
+# envoy/settings/kubernetes.yaml is an app as a team has it, and `lameduck inject` turns it into
+# envoy/kubernetes/deployment.yaml. See docs/kubernetes.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: orders
+  annotations:
+    lameduck/image: registry.example.com/lameduck-sidecar:0.2.0
+    lameduck/registry: nacos://nacos:8848
 spec:
   replicas: 2
   strategy:
-    rollingUpdate: { maxUnavailable: 0 }
+    rollingUpdate:
+      maxUnavailable: 0
   selector:
-    matchLabels: { app: orders }
+    matchLabels:
+      app: orders
   template:
     metadata:
-      labels: { app: orders }
+      labels:
+        app: orders
+      annotations:
+        lameduck/original: "{\"annotations\":[\"prometheus.io/scrape\",\"prometheus.io/port\",\"prometheus.io/path\"],\"grace\":30,\"ports\":{\"15080\":8080},\"registers\":true}"
+        prometheus.io/path: /metrics
+        prometheus.io/port: "9903"
+        prometheus.io/scrape: "true"
     spec:
-      # The drain's budget (102 s), the app's own shutdown (30 s) and a margin. A shorter drain ends the pod sooner.
-      terminationGracePeriodSeconds: 150
       containers:
-        - name: app
-          image: registry.example.com/orders:1.0.0
-          env: [{ name: SERVER_PORT, value: "8081" }]
-          lifecycle:
-            # Answers once the app may stop.
-            preStop:
-              httpGet:
-                path: /drain
-                port: 9903
-                httpHeaders: [{ name: Authorization, value: Bearer REPLACE ME }]
-            # preStop also runs when only this container restarts, and that drain must not last.
-            postStart:
-              httpGet:
-                path: /resume
-                port: 9903
-                httpHeaders: [{ name: Authorization, value: Bearer REPLACE ME }]
+      - name: app
+        image: registry.example.com/orders:1.0.0
+        ports:
+        - name: http
+          containerPort: 15080
+        readinessProbe:
+          httpGet:
+            path: /actuator/health/readiness
+            port: 8080
+        livenessProbe:
+          httpGet:
+            path: /actuator/health/liveness
+            port: 8080
+          initialDelaySeconds: 60
+        env:
+        - name: SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED
+          value: "false"
+        lifecycle:
+          postStart:
+            exec:
+              command:
+              - /.lameduck/lameduck
+              - hook
+              - post-start
+              - --control-port=9902
+          preStop:
+            exec:
+              command:
+              - /.lameduck/lameduck
+              - hook
+              - pre-stop
+              - --control-port=9902
+        volumeMounts:
+        - name: lameduck
+          mountPath: /.lameduck
+          readOnly: true
       initContainers:
-        # A native sidecar: it starts before the app and gets SIGTERM after the app has ended.
-        - name: envoy
-          restartPolicy: Always
-          image: envoyproxy/envoy:distroless-v1.40.2
-          workingDir: /etc/lameduck
-          volumeMounts: [{ name: sidecar, mountPath: /etc/lameduck, readOnly: true }]
-          ports: [{ name: http, containerPort: 8080 }]
-          env:
-            - { name: INSTANCE_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
-            - { name: LAMEDUCK_TOKEN, value: REPLACE ME }
-          # Not /health: that waits for the app, which waits for this probe.
-          startupProbe:
-            tcpSocket: { port: 9903 }
-            periodSeconds: 1
-            failureThreshold: 60
-          readinessProbe:
-            httpGet: { path: /health, port: 9903 }
-            periodSeconds: 2
-          lifecycle:
-            preStop:
-              httpGet:
-                path: /drain
-                port: 9903
-                httpHeaders: [{ name: Authorization, value: Bearer REPLACE ME }]
-          args:
-            - --config-path
-            - sidecar.yaml
-            - --concurrency
-            - "2"
-            # Envoy adds this to sidecar.yaml. The kubelet calls from outside the pod's loopback, so it gets a
-            # control listener of its own, which a token guards.
-            - --config-yaml
-            - |
-              static_resources:
-                listeners:
-                  - name: kubelet
-                    address:
-                      socket_address: { address: 0.0.0.0, port_value: 9903 }
-                    filter_chains:
-                      - filters:
-                          - name: envoy.filters.network.http_connection_manager
-                            typed_config:
-                              "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-                              stat_prefix: kubelet
-                              stream_idle_timeout: 0s
-                              route_config: {}
-                              http_filters:
-                                - name: lameduck
-                                  typed_config:
-                                    "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
-                                    config:
-                                      name: kubelet
-                                      failure_policy: FAIL_RELOAD
-                                      vm_config:
-                                        vm_id: lameduck
-                                        runtime: envoy.wasm.runtime.v8
-                                        code: { local: { filename: dist/lameduck.wasm } }
-                                        configuration: { "@type": type.googleapis.com/google.protobuf.StringValue, value: kubelet }
-                                        environment_variables: { host_env_keys: [LAMEDUCK_TOKEN] }
-                                      configuration:
-                                        "@type": type.googleapis.com/google.protobuf.Struct
-                                        value: { role: control, control: { token: "${LAMEDUCK_TOKEN}" } }
-                                - name: envoy.filters.http.router
-                                  typed_config:
-                                    "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+      - name: lameduck
+        image: registry.example.com/lameduck-sidecar:0.2.0
+        restartPolicy: Always
+        args:
+        - run
+        - --share-in=/.lameduck
+        - --set=app_port=8080
+        - --set=control_port=9902
+        - "--set=gate={ stall_timeout: \"2m\" }"
+        - --set=ip=${LAMEDUCK_POD_IP}
+        - --set=metrics_port=9903
+        - --set=port=15080
+        - "--set=readiness={ failure_threshold: 20 }"
+        - --set=ready=/actuator/health/readiness
+        - "--set=registry={ url: \"nacos://nacos:8848\" }"
+        - --set=service=orders
+        env:
+        - name: LAMEDUCK_POD_IP
+          valueFrom:
+            fieldRef:
+              fieldPath: status.podIP
+        lifecycle:
+          preStop:
+            exec:
+              command:
+              - /.lameduck/lameduck
+              - drain
+              - --control-port=9902
+        ports:
+        - name: lameduck-stats
+          containerPort: 9903
+        readinessProbe:
+          httpGet:
+            path: /health
+            port: 9903
+          periodSeconds: 2
+          timeoutSeconds: 3
+        resources:
+          requests:
+            cpu: 100m
+            memory: 128Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true
+          runAsNonRoot: true
+          runAsUser: 65532
+          seccompProfile:
+            type: RuntimeDefault
+        startupProbe:
+          failureThreshold: 120
+          periodSeconds: 1
+          tcpSocket:
+            port: 9903
+        volumeMounts:
+        - name: lameduck
+          mountPath: /.lameduck
+      terminationGracePeriodSeconds: 137
       volumes:
-        - name: sidecar
-          configMap:
-            name: orders-sidecar
-            items:
-              - { key: sidecar.yaml, path: sidecar.yaml }
-              - { key: lameduck.wasm, path: dist/lameduck.wasm }
+      - name: lameduck
+        emptyDir: {}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: orders
+spec:
+  selector: { app: orders }
+  ports: [{ name: http, port: 80, targetPort: http }]

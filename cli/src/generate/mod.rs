@@ -1,7 +1,7 @@
 //! The one generator of Envoy configurations. Its text is in `cli/templates`, where whatever a user wrote must pass
 //! through the `yaml` filter.
 
-mod yaml;
+pub mod yaml;
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -49,6 +49,7 @@ pub fn envoy_config(settings: &Settings, module: &Path) -> Result<String> {
         bind => settings.bind.to_string(),
         ports => settings.ports,
         relays => settings.config.relays(),
+        siblings => settings.siblings,
         retry_buffer => u64::from(settings.retry_buffer_mib) << 20,
         filter => settings.filter,
         variables => settings.variables.keys().collect::<Vec<_>>(),

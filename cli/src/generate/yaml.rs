@@ -10,7 +10,7 @@ const ORDER: &str = "role id readiness registry gate drain kind cluster service 
                      leaving draining drained";
 
 /// On one line.
-pub(super) fn flow(value: &Value) -> String {
+pub fn flow(value: &Value) -> String {
     match value {
         Value::String(text) => scalar(text),
         Value::Array(items) => format!("[{}]", items.iter().map(flow).collect::<Vec<_>>().join(", ")),

@@ -132,8 +132,6 @@ fn variables(settings: &Settings) -> Vec<(&'static str, String)> {
     // In any other registry the app's own entry is the only one, and must stay.
     variables.extend(settings.registries.iter().map(|registry| (registration_switch(registry.kind), "false".into())));
 
-    // Spring reads REGISTER_ENABLED as it does REGISTERENABLED.
-    let spring_name = |name: &str| name.replace(['_', '.', '-'], "").to_uppercase();
     let set = std::env::vars_os().filter(|(_, value)| !value.is_empty());
     let set: Vec<_> = set.filter_map(|(name, _)| name.into_string().ok()).collect();
     variables.retain(|(name, _)| match *name {
@@ -141,6 +139,11 @@ fn variables(settings: &Settings) -> Vec<(&'static str, String)> {
         _ => !set.iter().any(|theirs| spring_name(theirs) == spring_name(name)),
     });
     variables
+}
+
+/// Spring reads REGISTER_ENABLED as it does REGISTERENABLED.
+pub fn spring_name(name: &str) -> String {
+    name.replace(['_', '.', '-'], "").to_uppercase()
 }
 
 /// The variable that keeps a Spring Cloud app from registering itself, and leaves its discovery on.

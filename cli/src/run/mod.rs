@@ -8,10 +8,11 @@ mod ports;
 pub mod restart_socket;
 mod supervisor;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use lameduck::lifecycle::Phase;
 use lameduck::status::Status;
 use lameduck_cli::settings::{Flags, Purpose, Settings};
@@ -34,6 +35,9 @@ pub struct Arguments {
     app: app::Options,
     #[command(flatten)]
     envoy: envoy::Options,
+    /// In a pod: where to leave what the hooks of its containers need
+    #[arg(long, hide = true)]
+    share_in: Option<PathBuf>,
     #[command(flatten)]
     flags: Flags,
 }
@@ -61,6 +65,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     ensure!(!settings.is_gateway(), "--gateway: `run` is for sidecars; give Envoy the output of `lameduck config`");
     settings.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
     let (app, envoy) = (App::prepare(&arguments.app, &settings)?, Envoy::prepare(&arguments.envoy, &settings)?);
+    arguments.share_in.as_deref().map(crate::hook::share).transpose().context("--share-in")?;
     ports::ensure_free_for_envoy(&settings)?;
     if app.is_some() {
         ports::ensure_free_for_app(&settings)?;

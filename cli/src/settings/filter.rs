@@ -53,7 +53,7 @@ pub(super) fn gate(sources: &mut Sources, cover: Cover, callouts: &mut Callouts)
 pub(super) fn fit_relay_to_routes(filter: &mut Value, retry_buffer_mib: u32) -> Result<()> {
     let relay = &mut filter["relay"];
     ensure!(relay["retry_buffer_mib"].is_null(), "relay.retry_buffer_mib: set retry_buffer_mib, without relay");
-    for key in ["siblings", "cluster", "second_look"] {
+    for key in ["cluster", "second_look"] {
         ensure!(relay[key].is_null(), "relay.{key}: is for an Envoy configuration of your own; this one sets it");
     }
     json_patch::merge(relay, &json!({ "second_look": true, "retry_buffer_mib": retry_buffer_mib }));

@@ -49,6 +49,8 @@ pub struct Settings {
     pub registry_ca: Option<String>,
     /// What the probe and the hooks call, beyond the clusters `app` and `admin`.
     pub callouts: Vec<Endpoint>,
+    /// Without a registry: a load balancer that leads to the service's instances.
+    pub siblings: Option<Endpoint>,
     /// A gateway has some, and a sidecar none.
     pub routes: Vec<Route>,
     /// The configuration of the gate, or of a gateway's discovery, as it is printed: without secrets.
@@ -62,6 +64,8 @@ pub struct Settings {
     pub retry_buffer_mib: u32,
     /// What Envoy's environment must have, with the value that each has here.
     pub variables: BTreeMap<String, Option<String>>,
+    /// Those of them whose value stood in the settings.
+    pub written_secrets: Vec<String>,
     /// Keys of the file that only `run` and `inject` use.
     pub stop_signal: Option<String>,
     pub envoy: Option<String>,
@@ -81,6 +85,8 @@ impl Flags {
         let mut callouts = Callouts { app_port: ports.app, endpoints: Vec::new() };
         let mut warnings = Vec::new();
         let (registries, mut sections) = filter::registries(sources, &mut variables)?;
+        let siblings = sources.one("siblings", |text| Endpoint::plain("siblings", text))?;
+        ensure!(siblings.is_none() || registries.is_empty(), "siblings: cannot go with a registry, which lists them");
 
         let (mut filter, routes) = if is_gateway {
             ensure!(!registries.is_empty(), "--gateway: needs --registry, where it finds the services");
@@ -93,7 +99,9 @@ impl Flags {
         } else {
             ensure!(!sources.was_given("route"), "{}: needs --gateway", sources.name("route"));
             filter::describe_instance(sources, &mut sections, &registries, service.as_deref(), ports.traffic)?;
-            let cover = match (registries.is_empty(), sources.is_on("no_relay")?, ports.further.is_empty()) {
+            let is_alone = registries.is_empty() && siblings.is_none();
+            let cover = match (is_alone, sources.is_on("no_relay")?, ports.further.is_empty()) {
+                (false, true, _) if registries.is_empty() => Cover::Hold,
                 (false, true, _) => Cover::Refuse,
                 (false, false, true) => Cover::Relay,
                 (false, false, false) => {
@@ -128,6 +136,11 @@ impl Flags {
         if is_gateway && !control.is_null() {
             filter["control"] = control.clone();
         }
+        let is_unset = filter["relay"]["siblings"].is_null();
+        ensure!(is_unset, "relay.siblings: is for an Envoy configuration of your own; give siblings: HOST:PORT");
+        if siblings.is_some() {
+            json_patch::merge(&mut filter, &json!({ "relay": { "siblings": "route" } }));
+        }
         let mut config = check(&filter)?;
         if config.relays() {
             filter::fit_relay_to_routes(&mut filter, retry_buffer_mib)?;
@@ -142,12 +155,14 @@ impl Flags {
             registries,
             registry_ca: sources.text("registry_ca")?,
             callouts: callouts.endpoints,
+            siblings,
             routes,
             filter,
             config,
             control,
             token,
             retry_buffer_mib,
+            written_secrets: std::mem::take(&mut variables.written),
             variables: variables.into_asked(),
             stop_signal: sources.text("stop_signal")?,
             envoy: sources.text("envoy")?,
@@ -156,6 +171,11 @@ impl Flags {
         };
         settings.check_together(sources)?;
         Ok(settings)
+    }
+
+    /// What the file, the flags and `--set` say together, unchecked.
+    pub fn merged(&self) -> Result<serde_json::Map<String, Value>> {
+        Ok(Sources::read(self)?.into_keys())
     }
 
     /// The control API's port and token, for a subcommand that needs no other setting.

@@ -11,7 +11,7 @@ use super::Flags;
 const SIZE_LIMIT: u64 = 64 << 10;
 
 /// The command's own keys, nearly all of which stand for flags.
-const OWN_KEYS: [&str; 19] = [
+const OWN_KEYS: [&str; 20] = [
     "service",
     "registry",
     "registry_ca",
@@ -25,6 +25,7 @@ const OWN_KEYS: [&str; 19] = [
     "bind",
     "ready",
     "no_relay",
+    "siblings",
     "retry_buffer_mib",
     "gateway",
     "route",
@@ -65,6 +66,16 @@ impl Sources {
             bail!("{key}: is no setting; the keys are {}, {}", OWN_KEYS.join(", "), FILTER_KEYS.join(", "));
         }
         Ok(sources)
+    }
+
+    /// As a file would have them.
+    pub fn into_keys(self) -> Map<String, Value> {
+        let plain = |value| match value {
+            Value::Array(mut items) if items.len() == 1 => items.remove(0),
+            value => value,
+        };
+        let given = self.tree.into_iter().filter(|(_, value)| !value.is_null() && *value != json!([]));
+        given.map(|(key, value)| (key, plain(value))).collect()
     }
 
     /// A setting's name as the user gave it: the key if it stands in the file, else the flag.

@@ -20,6 +20,13 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// From `HOST:PORT`.
+    pub(super) fn plain(cluster: &str, text: &str) -> Result<Self> {
+        let parsed = parse_host(text).ok().and_then(|(host, port)| Some((host, port?)));
+        let (host, port) = parsed.context("takes a host and a port, such as orders:80")?;
+        Ok(Self { cluster: cluster.into(), host, port, tls: false, http2: false })
+    }
+
     pub(super) fn is_local(&self) -> bool {
         ["localhost", "127.0.0.1", "::1"].contains(&self.host.as_str())
     }

@@ -27,6 +27,8 @@ pub(super) struct Variables {
     secrets: BTreeMap<String, String>,
     /// For those that only the machine on which Envoy runs will have.
     stand_ins: BTreeMap<String, String>,
+    /// The names of those secrets that stood in the settings.
+    pub written: Vec<String>,
     asked: RefCell<BTreeMap<String, Option<String>>>,
 }
 
@@ -46,6 +48,7 @@ impl Variables {
             _ => None,
         };
         if let Some(secret) = secret {
+            self.written.extend((!section[key].is_null()).then(|| name.into()));
             self.secrets.insert(name.into(), secret);
             json_patch::merge(section, &json!({ key: format!("${{{name}}}") }));
         }

@@ -29,12 +29,6 @@ fn assert_covers(name: &str, period: Duration, needed: Duration) {
 }
 
 #[test]
-fn the_recipes_of_the_reference_sidecar_outlast_its_budget() {
-    let needed = budget(Plan::shipped("sidecar.yaml")) + APP_SHUTDOWN;
-    assert_covers("the pod's grace period", Pod::shipped("kubernetes/deployment.yaml").grace_period(), needed);
-}
-
-#[test]
 fn the_recipes_of_run_outlast_its_budgets() {
     let instance = Instance::registered(&Registry::stopped(Kind::Nacos).client);
     let _run = instance.start(&["run"]);
@@ -45,6 +39,7 @@ fn the_recipes_of_run_outlast_its_budgets() {
     let seconds = |key| Duration::from_secs(unit_setting("orders.service", key).parse().unwrap());
     assert_covers("TimeoutStopSec", seconds("TimeoutStopSec"), needed);
     assert_covers("TimeoutStartSec", seconds("TimeoutStartSec"), app + APP_SHUTDOWN + APP_START);
+    assert_covers("the pod's grace period", Pod::shipped("kubernetes/deployment.yaml").grace_period(), needed);
     let services = compose_services();
     for name in ["orders-1", "orders-2"] {
         let period = services[name]["stop_grace_period"].as_str().unwrap_or("10s");

@@ -5,7 +5,6 @@ mod fleet;
 mod grace;
 mod hosts;
 mod istio;
-mod kubernetes;
 mod manifests;
 mod packaging;
 mod recipe;

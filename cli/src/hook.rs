@@ -1,0 +1,149 @@
+//! What a kubelet runs in the containers of a pod from `lameduck inject`.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use lameduck::lifecycle::Phase;
+use rustix::process::{Pid, Signal};
+use serde::Deserialize;
+
+use crate::console::say;
+use crate::control::{Control, Milestone, direct_agent};
+
+/// At a pod's end the kubelet starts all preStop hooks together, so the sidecar's has begun the drain within this time.
+const HOOKS_APART: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(50);
+const PID_FILE: &str = "pid";
+
+#[derive(clap::Subcommand)]
+pub enum Hook {
+    /// Return once the app may stop, for good or for a restart
+    PreStop(Arguments),
+    /// End the drain of a restart
+    PostStart(Arguments),
+    /// At the pod's end, return once the app may stop
+    Follow(Arguments),
+    /// Let the sidecar drain and end, which the kubelet would ask only after the app's end
+    EndSidecar { directory: PathBuf },
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(long)]
+    control_port: u16,
+    /// The container's own hook, as JSON
+    #[arg(long, value_parser = Handler::parse)]
+    own: Option<Handler>,
+}
+
+/// Leaves the command, and the id of this process, for the hooks.
+pub fn share(directory: &Path) -> Result<()> {
+    // A hook may be running the copy of an earlier start, which cannot be written to.
+    std::fs::copy("/proc/self/exe", directory.join("new"))?;
+    std::fs::rename(directory.join("new"), directory.join("lameduck"))?;
+    Ok(std::fs::write(directory.join(PID_FILE), std::process::id().to_string())?)
+}
+
+pub fn run(hook: &Hook) -> Result<ExitCode> {
+    let (arguments, ours): (_, fn(&Control) -> Result<()>) = match hook {
+        Hook::PreStop(arguments) => (arguments, drain),
+        Hook::PostStart(arguments) => (arguments, |control| control.post("/resume").map(drop)),
+        Hook::Follow(arguments) => (arguments, follow),
+        Hook::EndSidecar { directory } => return end_sidecar(directory).map(|()| ExitCode::SUCCESS),
+    };
+    // A failed postStart would kill the app, and a sidecar that is down comes back without a drain.
+    _ = ours(&Control::on_loopback(arguments.control_port, None)).inspect_err(|error| say(format_args!("{error:#}")));
+    arguments.own.iter().try_for_each(Handler::run).context("the container's own hook")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn drain(control: &Control) -> Result<()> {
+    let drained =
+        if pod_ends(control)? { control.drain(Milestone::App) } else { control.post_and_wait("/drain?restart=true") };
+    drained.map(drop)
+}
+
+fn follow(control: &Control) -> Result<()> {
+    let pod_ends = pod_ends(control)?;
+    while pod_ends && matches!(control.health()?.phase, Phase::Leaving | Phase::Draining) {
+        std::thread::sleep(POLL);
+    }
+    Ok(())
+}
+
+/// A preStop hook is not told whether its pod ends or only its container restarts. The sidecar's runs only at the end.
+fn pod_ends(control: &Control) -> Result<bool> {
+    let began_at = Instant::now();
+    loop {
+        let (is_late, is_departing) = (began_at.elapsed() >= HOOKS_APART, control.health()?.phase.is_departing());
+        if is_late || is_departing {
+            return Ok(is_departing);
+        }
+        std::thread::sleep(POLL);
+    }
+}
+
+fn end_sidecar(directory: &Path) -> Result<()> {
+    let pid = std::fs::read_to_string(directory.join(PID_FILE))?.parse::<u32>()?.try_into()?;
+    Ok(rustix::process::kill_process(Pid::from_raw(pid).context("no process has the id 0")?, Signal::TERM)?)
+}
+
+/// A hook as a pod's spec has it.
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Handler {
+    Exec {
+        command: Vec<String>,
+    },
+    Sleep {
+        seconds: u64,
+    },
+    HttpGet {
+        scheme: Option<String>,
+        host: Option<String>,
+        port: u16,
+        #[serde(default)]
+        path: String,
+        #[serde(default)]
+        http_headers: Vec<Header>,
+    },
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Header {
+    name: String,
+    value: String,
+}
+
+impl Handler {
+    pub fn parse(json: &str) -> Result<Self> {
+        serde_json::from_str(json).ok().context("takes one of exec, sleep, and httpGet with a port of its container")
+    }
+
+    fn run(&self) -> Result<()> {
+        match self {
+            Self::Exec { command } => {
+                let (program, arguments) = command.split_first().context("has no command")?;
+                let status = Command::new(program).args(arguments).status().with_context(|| program.clone())?;
+                ensure!(status.success(), "{program} ended ({status})");
+            }
+            Self::Sleep { seconds } => std::thread::sleep(Duration::from_secs(*seconds)),
+            Self::HttpGet { scheme, host, port, path, http_headers } => {
+                let scheme = scheme.as_deref().unwrap_or("http").to_lowercase();
+                let host = host.as_deref().filter(|host| !host.is_empty()).unwrap_or("127.0.0.1");
+                let url = format!("{scheme}://{host}:{port}/{}", path.trim_start_matches('/'));
+                // As the kubelet: it checks neither the certificate nor the status, and only the grace period ends it.
+                let tls = crate::callouts::tls_builder().disable_verification(true).build();
+                let agent = direct_agent(Duration::ZERO).timeout_global(None).tls_config(tls);
+                let request = agent.build().new_agent().get(url);
+                http_headers
+                    .iter()
+                    .fold(request, |request, header| request.header(&header.name, &header.value))
+                    .call()?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! A stream of YAML documents, of which those that are not changed come out byte for byte.
+
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::Value;
+use serde_norway::Value as Yaml;
+use serde_saphyr::DuplicateKeyPolicy;
+
+use super::list;
+
+const SIZE_LIMIT: u64 = 64 << 20;
+const BYTE_ORDER_MARK: char = '\u{feff}';
+/// The order of the keys that `inject` adds. Others follow by the alphabet.
+const ORDER: [&str; 8] = ["apiVersion", "kind", "metadata", "name", "image", "restartPolicy", "args", "command"];
+
+#[derive(Default)]
+pub struct Manifests {
+    /// Each document, or each item of one that is a List.
+    pub objects: Vec<Value>,
+    documents: Vec<Document>,
+}
+
+struct Document {
+    /// With the `---` before it.
+    text: String,
+    /// For the order of its keys.
+    yaml: Yaml,
+    value: Value,
+    objects: Range<usize>,
+}
+
+impl Manifests {
+    pub fn read(files: &[PathBuf]) -> Result<Self> {
+        let mut manifests = Self::default();
+        for file in files {
+            let name = if file == Path::new("-") { "standard input".into() } else { file.display().to_string() };
+            read_text(file).and_then(|text| manifests.add(&text)).context(name)?;
+        }
+        Ok(manifests)
+    }
+
+    /// Replaces the object of the same kind, name and namespace, or adds this one at the end.
+    #[expect(dead_code)]
+    pub fn put(&mut self, object: Value) {
+        let identity =
+            |it: &Value| ["/kind", "/metadata/name", "/metadata/namespace"].map(|key| it.pointer(key).cloned());
+        match self.objects.iter_mut().find(|other| identity(other) == identity(&object)) {
+            Some(other) => *other = object,
+            None => self.objects.push(object),
+        }
+    }
+
+    pub fn print(&self) -> Result<String> {
+        let mut output = String::new();
+        for document in &self.documents {
+            append(&mut output, &document.print(&self.objects[document.objects.clone()])?);
+        }
+        for added in &self.objects[self.documents.last().map_or(0, |last| last.objects.end)..] {
+            append(&mut output, &write(added, &Yaml::Null)?);
+        }
+        Ok(output)
+    }
+
+    fn add(&mut self, text: &str) -> Result<()> {
+        let mut line = 1;
+        for text in split(text) {
+            let yaml = parse(text).with_context(|| format!("the document at line {line} is not YAML"))?;
+            let value = serde_json::to_value(&yaml).with_context(|| format!("the document at line {line}"))?;
+            let first = self.objects.len();
+            self.objects.extend(if is_list(&value) { list(&value["items"]).to_vec() } else { vec![value.clone()] });
+            self.documents.push(Document { text: text.into(), yaml, value, objects: first..self.objects.len() });
+            line += text.lines().count();
+        }
+        Ok(())
+    }
+}
+
+impl Document {
+    fn print(&self, objects: &[Value]) -> Result<String> {
+        let mut value = self.value.clone();
+        match objects {
+            [object] if !is_list(&value) => value = object.clone(),
+            [] => {}
+            items => value["items"] = items.into(),
+        }
+        if value == self.value {
+            return Ok(self.text.clone());
+        }
+        let head: String = self.text.split_inclusive('\n').take_while(|line| has_no_content(line)).collect();
+        let ending = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
+        Ok(head + &write(&value, &self.yaml)?.replace('\n', ending))
+    }
+}
+
+fn read_text(file: &Path) -> Result<String> {
+    let source: Box<dyn Read> =
+        if file == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file)?) };
+    let mut bytes = Vec::new();
+    source.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= SIZE_LIMIT, "is larger than the limit of {} MiB", SIZE_LIMIT >> 20);
+    String::from_utf8(bytes).map_err(|_| anyhow!("is not UTF-8 text"))
+}
+
+/// As kubectl does: at each line that begins with `---`.
+fn split(text: &str) -> Vec<&str> {
+    let markers = text.match_indices("\n---").map(|(at, _)| at + 1).filter(|at| is_marker(&text[*at..]));
+    let bounds: Vec<_> = [0].into_iter().chain(markers).chain([text.len()]).collect();
+    bounds.windows(2).map(|bounds| &text[bounds[0]..bounds[1]]).collect()
+}
+
+fn is_marker(text: &str) -> bool {
+    text.strip_prefix("---").is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace))
+}
+
+fn has_no_content(line: &str) -> bool {
+    let rest = line.trim_start_matches(BYTE_ORDER_MARK).trim_start_matches("---").trim();
+    rest.is_empty() || rest.starts_with('#')
+}
+
+fn is_list(value: &Value) -> bool {
+    super::text(&value["kind"]).ends_with("List") && value["items"].is_array()
+}
+
+/// Documents of different files, and new ones, have no `---` between them yet.
+fn append(output: &mut String, document: &str) {
+    if output.is_empty() {
+        return output.push_str(document);
+    }
+    let document = document.trim_start_matches(BYTE_ORDER_MARK);
+    output.push_str(if output.ends_with('\n') { "" } else { "\n" });
+    output.push_str(if is_marker(document) { "" } else { "---\n" });
+    output.push_str(document);
+}
+
+/// Kubernetes reads YAML 1.1, where `0644` is octal and `yes` is true. An error quotes no line, as one may be a Secret's.
+fn parse(text: &str) -> Result<Yaml> {
+    let options = serde_saphyr::options! {
+        legacy_octal_numbers: true,
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        with_snippet: false,
+    };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| anyhow!("{error}"))
+}
+
+fn write(value: &Value, like: &Yaml) -> Result<String> {
+    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
+    Ok(serde_saphyr::to_string_with_options(&ordered(value, like)?, options)?)
+}
+
+/// With the keys in the order in which they were read.
+fn ordered(value: &Value, like: &Yaml) -> Result<Yaml> {
+    Ok(match value {
+        Value::Array(items) => {
+            let items = items.iter().enumerate().map(|(index, item)| ordered(item, &like[index]));
+            Yaml::Sequence(items.collect::<Result<_>>()?)
+        }
+        Value::Object(keys) => {
+            let read = like.as_mapping().into_iter().flat_map(|keys| keys.keys()).filter_map(Yaml::as_str);
+            let order: Vec<_> = read.chain(ORDER).collect();
+            let mut entries: Vec<_> = keys.iter().collect();
+            entries.sort_by_cached_key(|(key, _)| order.iter().position(|known| known == key).unwrap_or(usize::MAX));
+            let entry = |(key, value): (&String, _)| Ok((key.as_str().into(), ordered(value, &like[key])?));
+            Yaml::Mapping(entries.into_iter().map(entry).collect::<Result<_>>()?)
+        }
+        scalar => serde_norway::to_value(scalar)?,
+    })
+}
