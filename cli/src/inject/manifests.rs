@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_norway::Value as Yaml;
-use serde_saphyr::DuplicateKeyPolicy;
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
 use super::list;
 
@@ -26,8 +27,6 @@ pub struct Manifests {
 struct Document {
     /// With the `---` before it.
     text: String,
-    /// For the order of its keys.
-    yaml: Yaml,
     value: Value,
     objects: Range<usize>,
 }
@@ -67,11 +66,10 @@ impl Manifests {
     fn add(&mut self, text: &str) -> Result<()> {
         let mut line = 1;
         for text in split(text) {
-            let yaml = parse(text).with_context(|| format!("the document at line {line} is not YAML"))?;
-            let value = serde_json::to_value(&yaml).with_context(|| format!("the document at line {line}"))?;
+            let value: Value = parse(text).with_context(|| format!("the document at line {line} is not YAML"))?;
             let first = self.objects.len();
             self.objects.extend(if is_list(&value) { list(&value["items"]).to_vec() } else { vec![value.clone()] });
-            self.documents.push(Document { text: text.into(), yaml, value, objects: first..self.objects.len() });
+            self.documents.push(Document { text: text.into(), value, objects: first..self.objects.len() });
             line += text.lines().count();
         }
         Ok(())
@@ -91,7 +89,8 @@ impl Document {
         }
         let head: String = self.text.split_inclusive('\n').take_while(|line| has_no_content(line)).collect();
         let ending = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
-        Ok(head + &write(&value, &self.yaml)?.replace('\n', ending))
+        // YAML's own tree knows the order of the keys, but takes none twice.
+        Ok(head + &write(&value, &parse(&self.text).unwrap_or_default())?.replace('\n', ending))
     }
 }
 
@@ -136,10 +135,11 @@ fn append(output: &mut String, document: &str) {
 }
 
 /// Kubernetes reads YAML 1.1, where `0644` is octal and `yes` is true. An error quotes no line, as one may be a Secret's.
-fn parse(text: &str) -> Result<Yaml> {
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
         duplicate_keys: DuplicateKeyPolicy::LastWins,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         with_snippet: false,
     };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| anyhow!("{error}"))

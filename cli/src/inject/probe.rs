@@ -39,7 +39,7 @@ pub fn adopt(app: &App, workload: &mut Workload, draft: &mut Draft) -> Result<()
             "its readinessProbe uses HTTPS with a certificate that nothing checks; {ADVICE}"
         );
         let url = url("http", get, text(&get["path"]))?;
-        url.strip_prefix(&format!("http://127.0.0.1:{}", app.port)).unwrap_or(&url).into()
+        url.strip_prefix(&format!("http://127.0.0.1:{}/", app.port)).map(|path| format!("/{path}")).unwrap_or(url)
     } else if probe["grpc"].is_object() {
         url("grpc", &probe["grpc"], text(&probe["grpc"]["service"]))?
     } else if probe["tcpSocket"].is_object() {

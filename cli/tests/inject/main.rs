@@ -1,0 +1,8 @@
+//! `lameduck inject`, as a user calls it. `make test-cluster` runs its output.
+
+mod documents;
+mod pod;
+mod refusals;
+mod services;
+mod settings;
+mod support;
