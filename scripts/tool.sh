@@ -178,6 +178,10 @@ consul) conda_program consul 1.7.3 ;;
 crane) conda_program crane 0.21.6 ;;
 docker-compose) conda_program docker-compose 5.5.1 ;;
 etcd) conda_program etcd 3.4.16 ;;
+helm)
+    use_installed helm
+    from_conda helm-4.2.0 helm "install helm (or micromamba, which can fetch it)" kubernetes-helm=4.2.0
+    ;;
 shellcheck) conda_program shellcheck 0.11.0 ;;
 ip)
     use_installed ip
