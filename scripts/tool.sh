@@ -164,6 +164,10 @@ kube-apiserver | kubectl)
     from_conda "kubernetes-$KUBERNETES" "$1" "install micromamba, which fetches $1 $KUBERNETES" \
         "kubernetes-server=$KUBERNETES" "kubernetes-client=$KUBERNETES"
     ;;
+containerd)
+    from_debian containerd usr/bin/containerd containerd runc containernetworking-plugins tini iptables \
+        libip4tc2 libip6tc2 libxtables12 libnetfilter-conntrack3 libnfnetlink0 libnftnl11
+    ;;
 istio-crds) from_go_module istio.io/api "$ISTIO" kubernetes/customresourcedefinitions.gen.yaml ;;
 grpcio)
     from_wheel grpcio-health-1.76.0 grpc "install python3 with pip, for the gRPC peers of the tests" \
@@ -176,6 +180,7 @@ oxlint) conda_program oxlint 1.2.0 ;;
 nginx) conda_program nginx 1.29.7 ;;
 consul) conda_program consul 1.7.3 ;;
 crane) conda_program crane 0.21.6 ;;
+coredns) conda_program coredns 1.8.4 ;;
 docker-compose) conda_program docker-compose 5.5.1 ;;
 etcd) conda_program etcd 3.4.16 ;;
 helm)

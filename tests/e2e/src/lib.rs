@@ -71,14 +71,18 @@ pub fn scratch_directory() -> tempfile::TempDir {
 
 /// Copies a tool into an image's `/bin`, with the libraries that it needs.
 pub fn install(root: &Path, name: &str) {
+    install_as(root, &tool(name), &format!("bin/{name}"));
+}
+
+/// Copies any program to `path` in an image, with the libraries that it needs.
+pub fn install_as(root: &Path, program: &Path, path: &str) {
     let copy = |from: &Path, to: &str| {
         let to = root.join(to.trim_start_matches('/'));
         std::fs::create_dir_all(to.parent().unwrap()).unwrap();
         std::fs::copy(from, to).unwrap();
     };
-    let program = tool(name);
-    copy(&program, &format!("bin/{name}"));
+    copy(program, path);
     // ldd fails on a static program, which needs none.
-    let libraries = String::from_utf8(Command::new("ldd").arg(&program).output().unwrap().stdout).unwrap();
+    let libraries = String::from_utf8(Command::new("ldd").arg(program).output().unwrap().stdout).unwrap();
     libraries.split_whitespace().filter(|word| word.starts_with('/')).for_each(|path| copy(Path::new(path), path));
 }

@@ -109,12 +109,22 @@ impl Load {
 
     /// Each request goes to a random one of `targets()`, over a kept-alive connection.
     pub fn start(pace: Pace, targets: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static) -> Self {
+        Self::start_with(pace, true, targets)
+    }
+
+    /// The same, with a new connection for each request.
+    pub fn reconnecting(pace: Pace, targets: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static) -> Self {
+        Self::start_with(pace, false, targets)
+    }
+
+    fn start_with(pace: Pace, keep_alive: bool, targets: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static) -> Self {
         let (shared, targets) = (Arc::<Shared>::default(), Arc::new(targets));
         let start_caller = |seed| {
             let (shared, targets) = (shared.clone(), targets.clone());
             std::thread::spawn(move || {
                 let (client, mut random) = (Client::default(), fastrand::Rng::with_seed(seed));
                 while !shared.is_stopped.load(SeqCst) {
+                    let client = if keep_alive { client.clone() } else { Client::default() };
                     let outcome = call(&client, random.choice(targets()), pace, &mut random);
                     shared.outcomes.lock().unwrap().0.push(outcome);
                     std::thread::sleep(pace.pause);

@@ -26,6 +26,7 @@ struct Service {
     port: u16,
     ledger: File,
     is_healthy: AtomicBool,
+    is_alive: AtomicBool,
     active: AtomicU64,
     release: Notify,
 }
@@ -109,6 +110,10 @@ async fn health(State(service): Shared) -> StatusCode {
     if service.is_healthy.load(SeqCst) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }
 
+async fn liveness(State(service): Shared) -> StatusCode {
+    if service.is_alive.load(SeqCst) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> std::io::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -121,6 +126,7 @@ async fn main() -> std::io::Result<()> {
         port: address.port(),
         ledger: File::options().create(true).append(true).open(ledger)?,
         is_healthy: true.into(),
+        is_alive: true.into(),
         active: 0.into(),
         release: Notify::new(),
     };
@@ -131,6 +137,8 @@ async fn main() -> std::io::Result<()> {
         .route("/ws", get(websocket_echo))
         .route("/echo.Echo/Say", post(grpc_echo))
         .route("/actuator/health", get(health))
+        .route("/alive", get(liveness))
+        .route("/test/fail-liveness", post(async |service: Shared| service.is_alive.store(false, SeqCst)))
         .route("/test/healthy", post(async |service: Shared| service.is_healthy.store(true, SeqCst)))
         .route("/test/unhealthy", post(async |service: Shared| service.is_healthy.store(false, SeqCst)))
         .route("/test/release", post(async |service: Shared| service.release.notify_waiters()))

@@ -1,0 +1,10 @@
+//! Deploys under load, on a real kubelet in a private node.
+#![cfg(target_os = "linux")]
+#![allow(dead_code, unused_imports)]
+
+mod callers;
+mod control;
+mod events;
+mod isolation;
+mod node;
+mod scene;
