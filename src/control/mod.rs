@@ -4,6 +4,7 @@ mod route;
 mod status;
 mod waiter;
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use serde_json::json;
@@ -15,7 +16,7 @@ use crate::Millis;
 use crate::config::Control;
 use crate::http::{Answer, Request, StreamId, Verdict};
 use crate::lifecycle::{HANDOVER_HEADER, Lifecycle, Phase};
-use crate::shared::{Record, ReportReader, Store, lifecycle_key};
+use crate::shared::{Record, ReportReader, Store, leader_bell, lifecycle_key};
 use crate::status::Status;
 use crate::step::Step;
 
@@ -28,12 +29,13 @@ pub(crate) struct ControlApi {
     lifecycle: Record<Lifecycle>,
     reports: ReportReader,
     waiters: BTreeMap<StreamId, Waiter>,
+    last_tick: Millis,
 }
 
 impl ControlApi {
     pub fn new(id: &str, rules: Control) -> Self {
         let (lifecycle, reports) = (Record::new(lifecycle_key(id)), ReportReader::new(id));
-        Self { rules, id: id.into(), lifecycle, reports, waiters: BTreeMap::new() }
+        Self { rules, id: id.into(), lifecycle, reports, waiters: BTreeMap::new(), last_tick: 0 }
     }
 
     pub fn on_request(
@@ -46,7 +48,8 @@ impl ControlApi {
     ) -> Verdict {
         match self.serve(route, request, store, step) {
             Ok(goal) => {
-                self.waiters.insert(id, Waiter { goal, since: step.now, round: self.lifecycle.value.state.round });
+                let round = self.lifecycle.value.state.round;
+                self.waiters.insert(id, Waiter { goal, since: step.now, round, needs_reports: goal.is_brief() });
                 Verdict::Hold
             }
             Err(answer) => Verdict::Answer(answer),
@@ -61,23 +64,37 @@ impl ControlApi {
         if self.waiters.is_empty() {
             return;
         }
+        self.last_tick = step.now;
         self.lifecycle.refresh(store);
-        let (lifecycle, reports) = (&self.lifecycle.value, self.reports.read(store, step.now));
+        let (lifecycle, now) = (&self.lifecycle.value, step.now);
+        // Reading them costs by the number of workers, and most of a wait needs none.
+        let reports = LazyCell::new(|| self.reports.read(store, now));
         self.waiters.retain(|id, waiter| {
-            let Some((code, error)) = waiter.result(lifecycle, &reports, step.now) else { return true };
+            let Some((code, error)) = waiter.result(lifecycle, || &*reports, now) else { return true };
             let status = Status { error: error.map(String::from), ..status::status(lifecycle, &reports, step.now) };
             step.decide(*id, Verdict::Answer(Answer::json(code, &status)));
             false
         });
+        drop(reports);
+        if let Some(latest) = self.waiters.values().rfind(|waiter| waiter.needs_reports) {
+            self.reports.ring_gates(store, now, |report| !latest.is_content_with(report, lifecycle.state.epoch));
+        }
     }
 
-    pub fn tick_period(&self) -> Option<Millis> {
+    pub fn next_due(&self) -> Option<Millis> {
         let period = |waiter: &Waiter| match (waiter.goal, self.lifecycle.value.phase()) {
+            _ if waiter.needs_reports => 3,
             (Goal::ProxyMayStop, _) => 100,
-            (_, Phase::Draining) => 5,
+            (Goal::AppMayStop, Phase::Leaving) => 25,
             _ => 10,
         };
-        self.waiters.values().map(period).min()
+        self.waiters.values().map(|waiter| self.last_tick.max(waiter.since) + period(waiter)).min()
+    }
+
+    /// The leader and the gates with stalled requests act on the list of siblings.
+    pub fn announce_siblings(&mut self, store: &dyn Store, now: Millis) {
+        store.ring(&leader_bell(&self.id));
+        self.reports.ring_awake_gates(store, now);
     }
 
     /// The goal to wait for, or the answer to give at once.
@@ -125,6 +142,9 @@ impl ControlApi {
             Route::Resume => lifecycle.resume("POST /resume", step),
             _ => {}
         })?;
+        if route != Route::Status {
+            store.ring(&leader_bell(&self.id));
+        }
         Ok(goal)
     }
 

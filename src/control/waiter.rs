@@ -1,7 +1,7 @@
 //! A control call whose answer is held until it is true.
 
 use crate::lifecycle::Lifecycle;
-use crate::shared::Reports;
+use crate::shared::{Report, Reports};
 use crate::{Millis, SECOND};
 
 /// An answer waits this long for a worker's report before it goes without.
@@ -28,11 +28,18 @@ pub(super) struct Waiter {
     pub goal: Goal,
     pub since: Millis,
     pub round: u64,
+    /// Nothing but fresh reports is missing.
+    pub needs_reports: bool,
 }
 
 impl Waiter {
     /// The status code and the error to answer with, once it is time.
-    pub fn result(&self, lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> Option<(u16, Option<&'static str>)> {
+    pub fn result<'a>(
+        &mut self,
+        lifecycle: &Lifecycle,
+        reports: impl Fn() -> &'a Reports,
+        now: Millis,
+    ) -> Option<(u16, Option<&'static str>)> {
         let (state, settings) = (&lifecycle.state, &lifecycle.settings);
         let has_waited = |span: Millis| now >= self.since + span;
         let is_stuck = |budget| has_waited(budget + BUDGET_SLACK);
@@ -46,12 +53,19 @@ impl Waiter {
             }
             // The reports that ended a drain need no fresher ones.
             Goal::AppMayStop if lifecycle.app_may_stop(now) => return Some((200, None)),
-            Goal::ProxyMayStop if lifecycle.proxy_may_stop(reports, now) => return Some((200, None)),
+            Goal::ProxyMayStop if lifecycle.app_may_stop(now) && lifecycle.proxy_may_stop(reports(), now) => {
+                return Some((200, None));
+            }
             Goal::AppMayStop if is_stuck(settings.budget) => STUCK,
             Goal::ProxyMayStop if is_stuck(settings.proxy_budget.max(settings.budget)) => STUCK,
             _ => return None,
         };
-        let is_fresh = reports.live().all(|report| report.at > self.since && report.epoch >= state.epoch);
-        (is_fresh || has_waited(REPORT_PATIENCE)).then_some(result)
+        self.needs_reports = true;
+        let is_fresh = reports().live().all(|report| self.is_content_with(report, state.epoch));
+        (is_fresh || now >= self.since + REPORT_PATIENCE).then_some(result)
+    }
+
+    pub fn is_content_with(&self, report: &Report, epoch: u64) -> bool {
+        report.covers(self.since + 1) && report.epoch >= epoch
     }
 }

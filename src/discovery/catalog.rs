@@ -7,7 +7,7 @@ use super::SIBLINGS;
 use crate::Millis;
 use crate::config::{Config, SiblingSource};
 use crate::shared::wire::{self, stored_as};
-use crate::shared::{Lease, Record, SiblingList, Siblings, Store, key};
+use crate::shared::{Lease, Record, SiblingList, Siblings, Store, Topic, key};
 
 pub(super) const MAX_SERVICES: usize = 10_000;
 
@@ -79,6 +79,8 @@ impl EndpointList {
 pub(crate) struct SharedLists {
     key: String,
     pub(super) catalog: Record<Catalog>,
+    /// For the nodes that hold polls: a list has changed.
+    pub(super) news: Topic,
 }
 
 impl SharedLists {
@@ -109,8 +111,18 @@ impl SharedLists {
         }
     }
 
+    /// A tick costs by the size of the catalog, so ticks keep further apart as it grows.
+    pub(super) fn least_pause(&self) -> Millis {
+        (self.catalog.value.services.len() as Millis / 10).min(100)
+    }
+
+    /// Wakes the node that reads the lists.
+    pub(super) fn reader_bell(&self) -> String {
+        format!("{}.reader", self.key)
+    }
+
     fn under(key: String) -> Self {
-        Self { catalog: Record::new(key.clone()), key }
+        Self { catalog: Record::new(key.clone()), news: Topic::new(format!("{key}.news")), key }
     }
 
     pub(super) fn list(&self, service: &str) -> Record<EndpointList> {

@@ -11,7 +11,7 @@ mod watch;
 
 pub(crate) use catalog::SharedLists;
 pub(crate) use polls::{HeldPolls, is_poll};
-pub(crate) use reader::{ListReader, READER_TICK};
+pub(crate) use reader::ListReader;
 
 /// In a sidecar, the resource that stands for the service's other instances.
 const SIBLINGS: &str = "siblings";

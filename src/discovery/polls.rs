@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use serde::Deserialize;
 
 use super::SIBLINGS;
-use super::catalog::{Endpoint, EndpointList, MAX_SERVICES, SharedLists, Summary};
+use super::catalog::{Catalog, Endpoint, EndpointList, MAX_SERVICES, SharedLists, Summary};
 use crate::access::may_be_envoy;
 use crate::config::Control;
 use crate::effect::BATCH;
@@ -43,9 +43,13 @@ struct Poll {
 pub(crate) struct HeldPolls {
     /// A sidecar has one resource; a gateway has one for each service.
     is_for_siblings: bool,
+    node: u64,
     held: BTreeMap<StreamId, Poll>,
     has_new: bool,
     has_backlog: bool,
+    has_bell: bool,
+    last_tick: Millis,
+    least_pause: Millis,
 }
 
 pub(crate) fn is_poll(target: &str) -> bool {
@@ -53,8 +57,12 @@ pub(crate) fn is_poll(target: &str) -> bool {
 }
 
 impl HeldPolls {
-    pub fn for_siblings() -> Self {
-        Self { is_for_siblings: true, ..Self::default() }
+    pub fn for_siblings(node: u64) -> Self {
+        Self { is_for_siblings: true, node, ..Self::default() }
+    }
+
+    pub fn for_services(node: u64) -> Self {
+        Self { node, ..Self::default() }
     }
 
     pub fn hold(&mut self, id: StreamId, request: &dyn Request, access: &Control, now: Millis) -> Verdict {
@@ -98,20 +106,30 @@ impl HeldPolls {
         self.held.remove(&id);
     }
 
-    pub fn tick_period(&self) -> Option<Millis> {
-        (!self.held.is_empty()).then_some(if self.has_backlog { 1 } else { 50 })
+    pub fn next_due(&self) -> Option<Millis> {
+        let pause = match self.has_bell {
+            _ if self.has_backlog => 0,
+            _ if self.has_new => self.least_pause,
+            true => SECOND,
+            false => 50,
+        };
+        (!self.held.is_empty()).then_some(self.last_tick + pause)
     }
 
-    pub fn tick(&mut self, lists: &mut SharedLists, store: &dyn Store, step: &mut Step) {
+    /// Says whether it has changed the catalog.
+    pub fn tick(&mut self, lists: &mut SharedLists, store: &dyn Store, step: &mut Step) -> bool {
+        self.last_tick = step.now;
         if self.held.is_empty() {
-            return;
+            return false;
         }
+        lists.news.subscribe(self.node, store, step);
         lists.catalog.refresh(store);
+        (self.has_bell, self.least_pause) = (lists.news.is_heard(), lists.least_pause());
         // A list can reach Envoy before it reaches the catalog, so a poll may confirm it only later.
-        let services = &lists.catalog.value.services;
-        let brings_news = |poll: &Poll| services.get(&poll.service).is_some_and(|summary| poll.confirms(summary));
-        if self.has_new || self.held.values().any(brings_news) {
-            self.has_new = !self.note_in_catalog(lists, store, step);
+        let has_news = self.held.values().any(|poll| poll.is_news_to(&lists.catalog.value, step.now));
+        self.has_new = has_news && !self.note_in_catalog(lists, store, step);
+        if has_news {
+            store.ring(&lists.reader_bell());
         }
         let mut answered = 0;
         self.held.retain(|id, poll| {
@@ -125,9 +143,10 @@ impl HeldPolls {
             false
         });
         self.has_backlog = answered == BATCH;
+        has_news
     }
 
-    /// One write for all the polls that came since the last tick.
+    /// One write for all the polls that are held.
     fn note_in_catalog(&self, lists: &mut SharedLists, store: &dyn Store, step: &mut Step) -> bool {
         lists.catalog.update(store, step, &mut |catalog, step| {
             for poll in self.held.values() {
@@ -135,9 +154,7 @@ impl HeldPolls {
                     continue;
                 }
                 let summary = catalog.services.entry(poll.service.clone()).or_default();
-                if summary.list.is_none() || step.now >= summary.asked_at + ASKED_AT_PRECISION {
-                    summary.asked_at = step.now;
-                }
+                summary.asked_at = step.now;
                 summary.is_in_envoy |= poll.confirms(summary);
             }
         })
@@ -145,6 +162,13 @@ impl HeldPolls {
 }
 
 impl Poll {
+    fn is_news_to(&self, catalog: &Catalog, now: Millis) -> bool {
+        match catalog.services.get(&self.service) {
+            Some(summary) => self.confirms(summary) || now >= summary.asked_at + ASKED_AT_PRECISION,
+            None => catalog.services.len() < MAX_SERVICES,
+        }
+    }
+
     /// Whether it shows that Envoy has endpoints, and the catalog does not say so yet.
     fn confirms(&self, summary: &Summary) -> bool {
         !summary.is_in_envoy && summary.list.is_some_and(|list| Some(list.version) == self.version && !list.is_empty)

@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::catalog::{Digest, Endpoint, EndpointList, SharedLists};
+use super::catalog::{Catalog, Digest, Endpoint, EndpointList, SharedLists};
 use super::lanes::lane_of;
 use super::watch::{Endpoints, Watch};
 use crate::config::Config;
 use crate::effect::Ticket;
 use crate::http::CallResult;
 use crate::registry::{Host, Link, Meaning, Query, Sent, parse_ip};
-use crate::shared::{Candidate, Store};
+use crate::shared::{Candidate, Store, VACANCY_INTERVAL};
 use crate::step::{LastError, Step};
 use crate::{Millis, SECOND};
 
-pub(crate) const READER_TICK: Millis = 100;
+/// How often further calls are started while none returns.
+const SLOW_CALL_INTERVAL: Millis = 100;
 const MAX_CALLS_AT_ONCE: usize = 16;
 /// Enough for a change of API and a new login.
 const MAX_QUICK_RETRIES: usize = 4;
@@ -26,6 +27,10 @@ const WEIGHT_SCALE: f64 = 100.0;
 pub(crate) struct ListReader {
     candidate: Candidate,
     leads: bool,
+    /// When the lease needs a tick, to renew it or to take it.
+    lease_due: Option<Millis>,
+    /// No tick is asked for before this.
+    rests_until: Millis,
     link: Link,
     /// Each watched service is either in `queue` or in `calls`.
     watches: BTreeMap<String, Watch>,
@@ -35,6 +40,8 @@ pub(crate) struct ListReader {
     /// Lists that are written but not yet in the catalog, which takes them in one write per tick.
     unpublished: BTreeMap<String, Digest>,
     has_own_entry: bool,
+    /// Whether the catalog lacks something that this node has found.
+    has_news: bool,
     skipped: LastError,
 }
 
@@ -47,6 +54,19 @@ impl ListReader {
         self.leads
     }
 
+    /// In place of a tick, for a node that leaves a vacancy to another.
+    pub fn stand_by(&mut self) {
+        self.lease_due = None;
+    }
+
+    pub fn next_due(&self) -> Option<Millis> {
+        // While calls are in flight, their results start those that are due.
+        let read = self.queue.front().map(|(due, _)| *due).filter(|_| self.leads && self.calls.is_empty());
+        let slow_read = (self.leads && !self.calls.is_empty()).then_some(self.rests_until + SLOW_CALL_INTERVAL);
+        let news = (self.leads && self.has_news).then_some(0);
+        [self.lease_due, read, slow_read, news].into_iter().flatten().min().map(|due| due.max(self.rests_until))
+    }
+
     pub fn leave(&self, lists: &mut SharedLists, store: &dyn Store, step: &mut Step) {
         lists.catalog.update(store, step, &mut |catalog, step| catalog.lease.release(&self.candidate, step.now));
     }
@@ -55,12 +75,21 @@ impl ListReader {
         lists.catalog.refresh(store);
         let catalog = &lists.catalog.value;
         self.leads = !catalog.services.is_empty() && catalog.lease.is_open_to(&self.candidate, step.now);
-        if self.leads {
+        let is_new = catalog.lease.holder() != Some(self.candidate.id);
+        if self.leads && (is_new || self.has_news || catalog.lease.wants_renewal(step.now)) {
             self.publish(lists, store, step);
         }
+        let Catalog { lease, services, .. } = &lists.catalog.value;
+        let is_vacant = !services.is_empty() && lease.is_overdue(step.now);
+        self.lease_due =
+            if self.leads { Some(lease.renewal_due()) } else { is_vacant.then_some(step.now + VACANCY_INTERVAL) };
+        self.rests_until = step.now + lists.least_pause();
         if !self.leads {
             self.unpublished.clear();
             return;
+        }
+        if is_new {
+            store.listen(&lists.reader_bell());
         }
         for service in lists.catalog.value.services.keys() {
             if !self.watches.contains_key(service) {
@@ -85,7 +114,7 @@ impl ListReader {
             return false;
         };
         let query = Query::List(registry_name(&service, config));
-        let next_read = step.now + config.discovery.interval;
+        let next_read = (sent.pending.sent_at + config.discovery.interval).max(step.now);
         let meaning = self.link.receive(sent, query, result, server, step);
         let Some(watch) = self.watches.get_mut(&service) else { return true };
         // A call that fails after another has moved the link on is to be retried, which could go on for ever.
@@ -98,8 +127,12 @@ impl ListReader {
                 Meaning::Hosts(hosts) if self.leads => self.take_list(&service, hosts, lists, config, store, step),
                 _ => watch.is_doubted = true,
             }
-            self.queue.push_back((next_read, service));
+            let position = self.queue.partition_point(|(due, _)| *due <= next_read);
+            self.queue.insert(position, (next_read, service));
         }
+        let Catalog { read_error, has_own_entry, .. } = &lists.catalog.value;
+        self.has_news |= !self.unpublished.is_empty() || *read_error != self.link.error.text;
+        self.has_news |= *has_own_entry != self.has_own_entry;
         self.call_due(lists, config, store, step);
         true
     }
@@ -120,7 +153,10 @@ impl ListReader {
             }
         });
         if written {
-            self.unpublished.clear();
+            self.has_news = false;
+            if !std::mem::take(&mut self.unpublished).is_empty() {
+                lists.news.announce(store, step.now);
+            }
         }
     }
 

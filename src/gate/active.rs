@@ -51,6 +51,14 @@ impl ActiveStreams {
         self.streams.len()
     }
 
+    pub fn has_to_inspect(&self) -> bool {
+        !self.to_inspect.is_empty()
+    }
+
+    pub fn next_closing(&self) -> Option<Millis> {
+        self.closings.peek().map(|Reverse((moment, _))| *moment)
+    }
+
     /// Says whether the stream is one of these.
     pub fn on_reply(&mut self, id: StreamId, is_event_stream: impl FnOnce() -> bool) -> bool {
         let Some(progress) = self.streams.get_mut(&id) else { return false };

@@ -39,6 +39,10 @@ impl Counts {
         }
     }
 
+    pub fn remembers_abandons(&self) -> bool {
+        !self.abandons.is_empty()
+    }
+
     pub fn note_late_caller(&mut self, request: &dyn Request, now: Millis) {
         let peer = request.peer().unwrap_or_default();
         let address = peer.parse::<SocketAddr>().map_or(peer, |peer| peer.ip().to_canonical().to_string());

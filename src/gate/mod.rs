@@ -20,12 +20,23 @@ use crate::step::Step;
 /// A warm-up's route keeps no more of a body than this for its fallback to the app.
 const WARMUP_RETRY_BUFFER: u64 = 1 << 20;
 
+/// Requests that come more often than this find the gate awake.
+const IDLE_AFTER: Millis = 900;
+
 struct Stalled {
     until: Millis,
     relays_from: Millis,
     /// False if its first look has counted it already.
     counts_as_relayed: bool,
     origin: Origin,
+}
+
+impl Stalled {
+    /// When time alone may release it.
+    fn due(&self, now: Millis) -> Millis {
+        let refused_at = self.until.saturating_add(1);
+        if now < self.relays_from { self.relays_from.min(refused_at) } else { refused_at }
+    }
 }
 
 #[derive(Default)]
@@ -41,8 +52,14 @@ pub(crate) struct Gate {
     second_looks: BTreeSet<StreamId>,
     /// Percent points towards the next request that a cold instance keeps.
     warmup_credit: u8,
-    /// Whether the last tick left work undone.
-    pub has_backlog: bool,
+    /// The state that the last tick has acted on.
+    settled_state: InstanceState,
+    /// When time alone may next release a stalled request.
+    release_due: Option<Millis>,
+    /// Whether a request has ended since the last tick.
+    was_used: bool,
+    /// The last tick that found so.
+    used_at: Millis,
     counts: counts::Counts,
 }
 
@@ -59,6 +76,33 @@ impl Gate {
         self.state = state;
         self.is_wide_open = state.phase() == Phase::Serving && self.kept_share(config, now) == 100;
         self.counts.bring_up_to_date(&state, config.drain.timeout, now);
+    }
+
+    /// Until the next [`Gate::obey`], no request passes unseen.
+    pub fn doze(&mut self) {
+        self.is_wide_open = false;
+    }
+
+    /// Whether it has nothing to do or to report, and has had nothing for a while.
+    pub fn is_idle(&self, now: Millis) -> bool {
+        !self.was_used
+            && now >= self.used_at + IDLE_AFTER
+            && self.active.len() + self.stalled.len() + self.relaying.len() == 0
+            && !self.counts.remembers_abandons()
+    }
+
+    /// Whether the next tick has work that should not wait.
+    pub fn is_behind(&self) -> bool {
+        self.state != self.settled_state || self.has_to_inspect()
+    }
+
+    pub fn has_to_inspect(&self) -> bool {
+        self.active.has_to_inspect()
+    }
+
+    /// When a stalled request or a long stream is next due.
+    pub fn next_due(&self) -> Option<Millis> {
+        self.release_due.into_iter().chain(self.active.next_closing()).min()
     }
 
     pub fn on_request(
@@ -96,7 +140,7 @@ impl Gate {
         }
     }
 
-    /// Takes back a stall that went past the limit.
+    /// Takes back a stall that is past the limit.
     pub fn reject_stalled(&mut self, id: StreamId, step: &mut Step) -> Verdict {
         self.stalled.remove(&id);
         self.counted(self.refusal(), step)
@@ -113,15 +157,18 @@ impl Gate {
         self.state.phase() == Phase::Leaving
     }
 
-    pub fn on_stream_end(&mut self, id: StreamId) {
-        self.second_looks.remove(&id);
-        match self.active.remove(id) {
-            Some(progress) => self.counts.undated_abandons += u64::from(progress == Progress::Unanswered),
-            None => {
-                self.stalled.remove(&id);
-                self.relaying.remove(&id);
-            }
+    /// Says whether others wait for this news: that a drain has one gate less to wait for, or that a place is free.
+    pub fn on_stream_end(&mut self, id: StreamId) -> bool {
+        self.was_used = true;
+        if !self.second_looks.is_empty() {
+            self.second_looks.remove(&id);
         }
+        if let Some(progress) = self.active.remove(id) {
+            self.counts.undated_abandons += u64::from(progress == Progress::Unanswered);
+            return self.state.is_closed() && self.active.len() == 0;
+        }
+        self.relaying.remove(&id);
+        self.stalled.remove(&id).is_some()
     }
 
     pub fn tick(
@@ -131,13 +178,16 @@ impl Gate {
         is_long_stream: &dyn Fn(StreamId) -> bool,
         step: &mut Step,
     ) {
-        let released = self.release_stalled(siblings, config, step);
+        self.settled_state = self.state;
+        if std::mem::take(&mut self.was_used) {
+            self.used_at = step.now;
+        }
+        self.release_stalled(siblings, config, step);
         let cut = self.active.close_due(&self.state, &config.drain, is_long_stream, step);
         for id in &cut {
             self.counts.note_cut(step);
             step.decide(*id, Verdict::Reset);
         }
-        self.has_backlog = released == BATCH || cut.len() == BATCH;
     }
 
     pub fn has_stalled(&self) -> bool {
@@ -187,6 +237,7 @@ impl Gate {
                     self.second_looks.insert(id);
                 }
                 self.release(id, &stalled, action, siblings, config, now).unwrap_or_else(|| {
+                    self.release_due = self.release_due.into_iter().chain([stalled.due(now)]).min();
                     self.stalled.insert(id, stalled);
                     Verdict::Hold
                 })
@@ -195,13 +246,13 @@ impl Gate {
     }
 
     /// A request stays stalled through closed phases, whatever they do to new ones: it waits for the restart.
-    fn release_stalled(&mut self, siblings: Siblings, config: &Config, step: &mut Step) -> usize {
+    fn release_stalled(&mut self, siblings: Siblings, config: &Config, step: &mut Step) {
         let (action, mut stalled) = (self.action(config), std::mem::take(&mut self.stalled));
         let verdicts = stalled
             .iter()
             .filter_map(|(id, stalled)| Some((*id, self.release(*id, stalled, action, siblings, config, step.now)?)));
         let verdicts: Vec<_> = verdicts.take(BATCH).collect();
-        let released = verdicts.len();
+        let has_backlog = verdicts.len() == BATCH;
         for (id, verdict) in verdicts {
             let counts_as_relayed = stalled.remove(&id).is_some_and(|stalled| stalled.counts_as_relayed);
             if counts_as_relayed || !matches!(verdict, Verdict::Relay(_)) {
@@ -209,8 +260,8 @@ impl Gate {
             }
             step.decide(id, verdict);
         }
-        self.stalled = stalled;
-        released
+        let first_due = stalled.values().map(|stalled| stalled.due(step.now)).min();
+        (self.stalled, self.release_due) = (stalled, if has_backlog { Some(step.now) } else { first_due });
     }
 
     /// `None` while the request is to wait.

@@ -25,6 +25,20 @@ impl Store for Envoy {
         // No revision would overwrite. One that matches nothing creates the key, or fails if it exists.
         hostcalls::set_shared_data(key, Some(value), Some(revision.unwrap_or(u32::MAX))).is_ok()
     }
+
+    /// A shared queue wakes the root context that registered it last.
+    fn listen(&self, bell: &str) -> bool {
+        hostcalls::register_shared_queue(bell).is_ok()
+    }
+
+    fn ring(&self, bell: &str) {
+        // No id means this VM's own.
+        if let Ok(Some(queue)) = hostcalls::resolve_shared_queue("", bell) {
+            // So that many rings make one tick, and the queue of a dead VM does not grow.
+            take_ring(queue);
+            _ = hostcalls::enqueue_shared_queue(queue, Some(b"!"));
+        }
+    }
 }
 
 impl Surroundings for Envoy {
@@ -69,6 +83,11 @@ impl ReplyHead for Envoy {
         property(&["response", "code_details"]).is_some_and(|details| details == b"via_upstream")
             && !property(&["upstream", "address"]).is_some_and(|address| address.starts_with(b"envoy://"))
     }
+}
+
+/// Says whether there was one.
+pub fn take_ring(queue: u32) -> bool {
+    matches!(hostcalls::dequeue_shared_queue(queue), Ok(Some(_)))
 }
 
 /// Only in the callback that the map belongs to: anywhere else the SDK panics.

@@ -6,7 +6,7 @@ use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::ContextType;
 
 use super::driver::Driver;
-use super::envoy::{Envoy, is_long_stream};
+use super::envoy::{Envoy, is_long_stream, take_ring};
 use super::protobuf::struct_to_json;
 use super::stream::Stream;
 use super::wasi;
@@ -72,6 +72,12 @@ impl RootContext for Root {
         if let Some(driver) = &self.driver {
             driver.with_node(|node| node.tick(wasi::now(), &is_long_stream));
             driver.carry_out_effects();
+        }
+    }
+
+    fn on_queue_ready(&mut self, queue: u32) {
+        if take_ring(queue) {
+            self.on_tick();
         }
     }
 

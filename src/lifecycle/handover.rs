@@ -76,6 +76,10 @@ impl Handover {
         self.old_process(now).map_or(0, |old| old.in_flight)
     }
 
+    pub(super) fn next_due(&self) -> Millis {
+        self.pending.map_or(self.due, |pending| pending.lost_at)
+    }
+
     /// Whether no old process can undo a removal.
     pub(super) fn is_sole_writer(&self, now: Millis) -> bool {
         match self.old_process(now) {

@@ -3,6 +3,7 @@
 use log::Level;
 
 use super::Phase;
+use crate::Millis;
 use crate::config::Hooks;
 use crate::effect::Ticket;
 use crate::http::{Call, CallResult, Failure, succeeded, without_query};
@@ -31,6 +32,10 @@ stored_as!(HookQueue => wire::HookQueue { entered, called, running, failed });
 impl HookQueue {
     pub fn is_idle(&self) -> bool {
         self.entered.is_empty() && self.running.is_none()
+    }
+
+    pub(super) fn next_due(&self) -> Option<Millis> {
+        self.running.as_ref().map(|(pending, _)| pending.lost_at)
     }
 
     pub(super) fn on_enter(&mut self, phase: Phase) {

@@ -35,6 +35,8 @@ use crate::shared::wire::{self, stored_as};
 use crate::shared::{COLDEST, InstanceState, Lease, Reports, SiblingList};
 use crate::step::Step;
 
+const WATCHFUL_INTERVAL: Millis = 50;
+
 #[derive(Clone, PartialEq, Default)]
 pub(crate) struct Lifecycle {
     pub lease: Lease,
@@ -79,6 +81,23 @@ impl Lifecycle {
     /// Whether [`Lifecycle::advance`] looks at the gates' reports now.
     pub fn needs_reports(&self) -> bool {
         matches!(self.phase(), Phase::Leaving | Phase::Draining) || self.handover.is_replaced()
+    }
+
+    /// When [`Lifecycle::advance`] has work next, unless a command, a result or a report comes first.
+    pub fn next_due(&self, config: &Config, now: Millis) -> Millis {
+        let calls = [
+            config.readiness.as_ref().map(|readiness| self.probe.next_due(readiness)),
+            config.drain.trigger.as_ref().map(|_| self.trigger.next_due()),
+            config.hot_restart.as_ref().map(|_| self.handover.next_due()),
+            self.hooks.next_due(),
+            self.stays_listed_until,
+        ];
+        // A drain has many deadlines, and is short.
+        let drain = (self.is_draining() || self.handover.is_replaced()).then_some(now + WATCHFUL_INTERVAL);
+        // What is due and was not done waits for something else, such as a call in flight.
+        let dues = calls.into_iter().flatten().chain(self.registration.dues());
+        let dues = dues.map(|due| if due > now { due } else { now + WATCHFUL_INTERVAL });
+        dues.chain(drain).fold(self.lease.renewal_due(), Millis::min)
     }
 
     /// Makes the changes of state and the callouts that are due. `reports` must be later than this record.

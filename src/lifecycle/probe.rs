@@ -56,6 +56,11 @@ impl Probe {
         }
     }
 
+    pub(super) fn next_due(&self, readiness: &Readiness) -> Millis {
+        let next = self.last_sent.map_or(0, |sent| sent + readiness.interval.0);
+        self.pending.map_or(next, |pending| pending.lost_at)
+    }
+
     pub(super) fn on_result(
         &mut self,
         ticket: Ticket,

@@ -107,6 +107,13 @@ impl Registration {
         self.entries().any(Entry::is_busy)
     }
 
+    /// When each entry makes its next call, or gives up the one in flight.
+    pub(super) fn dues(&self) -> impl Iterator<Item = Millis> {
+        let due =
+            |entry: &Entry| entry.sent.map(|sent| sent.pending.lost_at).or(entry.aim.map_or(Some(0), |_| entry.due));
+        self.entries().filter_map(due)
+    }
+
     /// Follows the leader's configuration.
     pub(super) fn adopt(&mut self, config: &Config, step: &mut Step) {
         let (mut known, retired) = (std::mem::take(&mut self.current), &mut self.retired);

@@ -35,6 +35,10 @@ impl TriggerWatch {
         }
     }
 
+    pub(super) fn next_due(&self) -> Millis {
+        self.pending.map_or(self.due, |pending| pending.lost_at)
+    }
+
     /// Whether the flag is set, if this result shows it.
     pub(super) fn on_result(
         &mut self,

@@ -1,6 +1,6 @@
 //! The control role: the control API, and the list of siblings for Envoy.
 
-use super::RoleNode;
+use super::{RoleNode, period_until};
 use crate::Millis;
 use crate::config::Config;
 use crate::control::{ControlApi, route};
@@ -17,9 +17,9 @@ pub(super) struct ControlNode {
 }
 
 impl ControlNode {
-    pub fn new(config: Config, store: Box<dyn Store>) -> Self {
+    pub fn new(config: Config, store: Box<dyn Store>, node: u64) -> Self {
         let api = ControlApi::new(&config.id, config.control.unwrap_or_default());
-        Self { store, api, lists: SharedLists::of_sidecar(&config.id), polls: HeldPolls::for_siblings() }
+        Self { store, api, lists: SharedLists::of_sidecar(&config.id), polls: HeldPolls::for_siblings(node) }
     }
 }
 
@@ -41,10 +41,12 @@ impl RoleNode for ControlNode {
 
     fn tick(&mut self, _: &dyn Fn(StreamId) -> bool, step: &mut Step) {
         self.api.tick(&*self.store, step);
-        self.polls.tick(&mut self.lists, &*self.store, step);
+        if self.polls.tick(&mut self.lists, &*self.store, step) {
+            self.api.announce_siblings(&*self.store, step.now);
+        }
     }
 
-    fn tick_period(&self, _: Millis) -> Option<Millis> {
-        self.api.tick_period().into_iter().chain(self.polls.tick_period()).min()
+    fn tick_period(&self, now: Millis) -> Option<Millis> {
+        period_until([self.api.next_due(), self.polls.next_due()], now)
     }
 }

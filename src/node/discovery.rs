@@ -1,10 +1,10 @@
 //! The discovery role: any service's instances, for a gateway.
 
-use super::RoleNode;
+use super::{RoleNode, period_until};
 use crate::Millis;
 use crate::config::{Config, Control};
 use crate::control::{Route, guard};
-use crate::discovery::{HeldPolls, ListReader, READER_TICK, SharedLists, is_poll};
+use crate::discovery::{HeldPolls, ListReader, SharedLists, is_poll};
 use crate::effect::Ticket;
 use crate::http::{CallResult, Request, StreamId, Verdict};
 use crate::shared::{Candidate, Store};
@@ -22,7 +22,14 @@ pub(super) struct DiscoveryNode {
 impl DiscoveryNode {
     pub fn new(config: Config, store: Box<dyn Store>, candidate: Candidate) -> Self {
         let (lists, access) = (SharedLists::of_gateway(&config), config.control.clone().unwrap_or_default());
-        Self { config, access, store, lists, polls: HeldPolls::default(), reader: ListReader::new(candidate) }
+        Self {
+            config,
+            access,
+            store,
+            lists,
+            polls: HeldPolls::for_services(candidate.id),
+            reader: ListReader::new(candidate),
+        }
     }
 }
 
@@ -41,8 +48,8 @@ impl RoleNode for DiscoveryNode {
     }
 
     fn tick(&mut self, _: &dyn Fn(StreamId) -> bool, step: &mut Step) {
-        self.reader.tick(&mut self.lists, &self.config, &*self.store, step);
         self.polls.tick(&mut self.lists, &*self.store, step);
+        self.reader.tick(&mut self.lists, &self.config, &*self.store, step);
     }
 
     fn on_call_result(&mut self, ticket: Ticket, result: &CallResult, step: &mut Step) {
@@ -53,7 +60,8 @@ impl RoleNode for DiscoveryNode {
         self.reader.leave(&mut self.lists, &*self.store, step);
     }
 
-    fn tick_period(&self, _: Millis) -> Option<Millis> {
-        self.polls.tick_period().or(Some(READER_TICK))
+    fn tick_period(&self, now: Millis) -> Option<Millis> {
+        // A node that holds no poll has no reason to stand in for a reader that has gone.
+        period_until([self.polls.next_due(), self.reader.next_due()], now)
     }
 }

@@ -1,22 +1,20 @@
 //! The gate role: follows the instance's state, reports its counts, and may lead.
 
-use super::RoleNode;
 use super::leader::Leader;
-use crate::Millis;
+use super::{RoleNode, pace, period_until};
 use crate::config::Config;
 use crate::control::{ControlApi, route};
-use crate::discovery::{ListReader, READER_TICK, SharedLists};
+use crate::discovery::{ListReader, SharedLists};
 use crate::effect::Ticket;
 use crate::gate::Gate;
 use crate::http::{CallResult, ReplyHead, Request, StreamId, Verdict};
 use crate::lifecycle::Phase;
-use crate::shared::{Candidate, GateView, Record, ReportReader, ReportSlot, SiblingList, Store, lifecycle_key};
+use crate::shared::{
+    Candidate, GateView, OverflowNote, Record, ReportReader, ReportSlot, SiblingList, Store, VACANCY_INTERVAL,
+    leader_bell, lifecycle_key,
+};
 use crate::step::Step;
-
-/// Ticks are nearly all that an idle sidecar costs, so they are rare while it serves. Three make a second's probe.
-const SERVING_LEADER_TICK: Millis = 335;
-/// Well below the time that a control call waits for fresh reports.
-const SERVING_FOLLOWER_TICK: Millis = 450;
+use crate::{Millis, SECOND};
 
 pub(super) struct GateNode {
     config: Config,
@@ -26,6 +24,14 @@ pub(super) struct GateNode {
     /// Claimed at the first event, and lost if this node is taken for dead.
     slot: Option<ReportSlot>,
     reports: ReportReader,
+    overflow: OverflowNote,
+    /// Set while the gate has no requests and no bell wakes it for a change. The next request reads the state instead.
+    dozes_until: Option<Millis>,
+    last_tick: Millis,
+    /// Whether it has rung its own bell since then.
+    has_asked_for_tick: bool,
+    /// The epoch of the drain in which it has told the leader that it is empty.
+    emptied_at: u64,
     leader: Leader,
     /// Idle unless the configuration has a `control` key.
     api: ControlApi,
@@ -40,6 +46,11 @@ impl GateNode {
             view: Record::new(lifecycle_key(&config.id)),
             slot: None,
             reports: ReportReader::new(&config.id),
+            overflow: OverflowNote::new(&config.id),
+            dozes_until: None,
+            last_tick: 0,
+            has_asked_for_tick: false,
+            emptied_at: 0,
             leader: Leader::new(&config.id, candidate),
             api: ControlApi::new(&config.id, config.control.clone().unwrap_or_default()),
             lists: SharedLists::of_sidecar(&config.id),
@@ -55,11 +66,18 @@ impl GateNode {
 
     /// A request that found the gate not wide open. The state is read afresh, so a gate opens without delay.
     fn judge(&mut self, id: StreamId, request: &dyn Request, step: &mut Step) -> Verdict {
-        let siblings = self.sibling_list().siblings;
+        self.wake(step.now);
         self.follow(step.now);
+        if self.gate.admit_if_wide_open(id) {
+            return Verdict::Pass;
+        }
+        let siblings = self.sibling_list().siblings;
         let verdict = self.gate.on_request(id, request, siblings, &self.config, step);
         if verdict != Verdict::Hold {
             return verdict;
+        }
+        if self.overflow.holds(&*self.store, step.now) {
+            return self.gate.reject_stalled(id, step);
         }
         // Reporting before counting keeps workers that stall at the same moment within the limit.
         self.report(step.now);
@@ -67,6 +85,7 @@ impl GateNode {
         if stalled <= self.config.gate.max_stalled.0 as usize {
             return verdict;
         }
+        self.overflow.write(&*self.store, step.now);
         let verdict = self.gate.reject_stalled(id, step);
         self.report(step.now);
         verdict
@@ -96,10 +115,52 @@ impl GateNode {
     }
 
     fn report(&mut self, now: Millis) {
-        let report = self.gate.report(Some(self.leader.candidate.id), now);
+        let mut report = self.gate.report(Some(self.leader.candidate.id), now);
+        if let Some(until) = self.dozes_until {
+            report = report.dozing_until(until);
+        }
+        let GateView { state, .. } = self.view.value;
+        let ends_a_wait = state.phase() == Phase::Draining && report.in_flight == 0;
         if !self.slot.as_mut().is_some_and(|slot| slot.write(&*self.store, report)) {
             self.slot = None;
+        } else if ends_a_wait && std::mem::replace(&mut self.emptied_at, state.epoch) != state.epoch {
+            self.store.ring(&leader_bell(&self.config.id));
         }
+    }
+
+    fn doze(&mut self, now: Millis) {
+        let (own, leader) = (self.leader.candidate.id, self.view.value.lease.holder());
+        self.gate.doze();
+        self.dozes_until = match self.dozes_until {
+            _ if self.leads() => Some(self.view.value.lease.renewal_due().max(now + SECOND)),
+            Some(turn) if now < turn => Some(turn),
+            _ => Some(pace::next_turn(own, leader, &self.reports.read(&*self.store, now), &self.config, now)),
+        };
+    }
+
+    /// Comes before the state is read: a leader that missed this report had closed the gate before it looked.
+    fn wake(&mut self, now: Millis) {
+        if self.dozes_until.take().is_some() {
+            self.report(now);
+            self.ask_for_tick();
+        }
+    }
+
+    /// For events after which the host does not ask for the tick period.
+    fn ask_for_tick(&mut self) {
+        if let Some(bell) = self.slot.as_ref().and_then(ReportSlot::bell)
+            && !std::mem::replace(&mut self.has_asked_for_tick, true)
+        {
+            self.store.ring(bell);
+        }
+    }
+
+    fn has_bell(&self) -> bool {
+        self.slot.as_ref().and_then(ReportSlot::bell).is_some()
+    }
+
+    fn leads(&self) -> bool {
+        self.view.value.lease.holder() == Some(self.leader.candidate.id)
     }
 
     fn lead(&mut self, list: &SiblingList, step: &mut Step) {
@@ -114,21 +175,24 @@ impl GateNode {
         self.view.value = GateView { lease: lifecycle.lease.clone(), state: lifecycle.state };
     }
 
-    fn gate_tick_period(&self, now: Millis) -> Millis {
-        match self.view.value.state.phase() {
-            _ if self.gate.has_backlog || self.slot.is_none() => 1,
-            Phase::Draining => 5,
-            Phase::Leaving => 25,
-            _ if self.gate.has_stalled() => 25,
-            Phase::Serving => {
-                let leads = self.view.value.lease.is_open_to(&self.leader.candidate, now);
-                let longest = if leads { SERVING_LEADER_TICK } else { SERVING_FOLLOWER_TICK };
-                let probe = self.config.readiness.as_ref().map_or(longest, |probe| probe.interval.0);
-                let heartbeat = self.config.instance.as_ref().map_or(longest, |instance| instance.heartbeat);
-                longest.min(probe).min(heartbeat).max(100)
-            }
-            _ => 100,
-        }
+    fn next_due(&self) -> Millis {
+        let GateView { lease, state } = &self.view.value;
+        let own_due = match self.dozes_until {
+            _ if self.slot.is_none() || self.gate.is_behind() => 0,
+            // The leader ticks often enough for a gate with nothing to report.
+            Some(_) if self.leads() => Millis::MAX,
+            Some(turn) => turn,
+            None if self.has_bell() => self.last_tick + pace::report_interval(state.phase(), &self.config),
+            None => self.last_tick + pace::polling_interval(state.phase(), self.gate.has_stalled(), &self.config),
+        };
+        let is_vacant = !self.leads() && lease.is_overdue(self.last_tick);
+        let dues = [
+            self.leads().then_some(self.leader.due),
+            is_vacant.then_some(self.last_tick + VACANCY_INTERVAL),
+            self.gate.next_due(),
+            self.sibling_reader.next_due(),
+        ];
+        dues.into_iter().flatten().fold(own_due, Millis::min)
     }
 }
 
@@ -158,24 +222,42 @@ impl RoleNode for GateNode {
     }
 
     fn on_reply(&mut self, id: StreamId, reply: &dyn ReplyHead) -> bool {
-        self.gate.on_reply(id, reply, &self.config)
+        let is_marked = self.gate.on_reply(id, reply, &self.config);
+        if self.gate.has_to_inspect() {
+            self.ask_for_tick();
+        }
+        is_marked
     }
 
     fn on_stream_end(&mut self, id: StreamId) {
-        self.gate.on_stream_end(id);
+        if self.gate.on_stream_end(id) {
+            self.ask_for_tick();
+        }
         self.api.forget(id);
     }
 
     fn tick(&mut self, is_long_stream: &dyn Fn(StreamId) -> bool, step: &mut Step) {
+        (self.last_tick, self.has_asked_for_tick) = (step.now, false);
+        // One node for both jobs wakes less often than two.
+        if self.config.server.is_some() && (self.leads() || self.sibling_reader.leads()) {
+            self.sibling_reader.tick(&mut self.lists, &self.config, &*self.store, step);
+        } else {
+            self.sibling_reader.stand_by();
+        }
         let list = self.sibling_list();
+        let may_doze =
+            self.gate.is_idle(step.now) && !self.leader.may_have_orphans(&self.view.value.lease, &self.config);
+        if !may_doze {
+            self.wake(step.now);
+        }
         self.follow(step.now);
+        if may_doze && self.has_bell() {
+            self.doze(step.now);
+        }
         self.gate.tick(list.siblings, &self.config, is_long_stream, step);
         self.report(step.now);
         self.lead(&list, step);
         self.api.tick(&*self.store, step);
-        if self.config.server.is_some() {
-            self.sibling_reader.tick(&mut self.lists, &self.config, &*self.store, step);
-        }
     }
 
     fn on_call_result(&mut self, ticket: Ticket, result: &CallResult, step: &mut Step) {
@@ -197,7 +279,6 @@ impl RoleNode for GateNode {
     }
 
     fn tick_period(&self, now: Millis) -> Option<Millis> {
-        let reader = self.sibling_reader.leads().then_some(READER_TICK);
-        [Some(self.gate_tick_period(now)), self.api.tick_period(), reader].into_iter().flatten().min()
+        period_until([Some(self.next_due()), self.api.next_due()], now)
     }
 }

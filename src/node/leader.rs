@@ -5,11 +5,14 @@ use crate::effect::{Effect, Ticket};
 use crate::http::CallResult;
 use crate::lifecycle::Lifecycle;
 use crate::metrics::Gauge;
-use crate::shared::{Candidate, Lease, Record, ReportReader, Reports, SiblingList, Store, lifecycle_key};
+use crate::shared::{
+    Candidate, InstanceState, Lease, Record, ReportReader, Reports, SiblingList, Store, VACANCY_INTERVAL, leader_bell,
+    lifecycle_key,
+};
 use crate::step::Step;
 use crate::{Millis, SECOND};
 
-/// Ticks are never this far apart, unless the thread was paused.
+/// A node that has not acted for this long has dozed, or its thread was paused.
 const PAUSE: Millis = SECOND;
 
 pub(super) struct Leader {
@@ -18,6 +21,10 @@ pub(super) struct Leader {
     reports: ReportReader,
     last_step: Millis,
     awake_since: Millis,
+    /// The state that the gates were last woken for.
+    announced: InstanceState,
+    /// When the lifecycle next needs a tick.
+    pub due: Millis,
     gauged_epoch: u64,
     gauges_due: Millis,
 }
@@ -25,7 +32,18 @@ pub(super) struct Leader {
 impl Leader {
     pub fn new(id: &str, candidate: Candidate) -> Self {
         let (lifecycle, reports) = (Record::new(lifecycle_key(id)), ReportReader::new(id));
-        Self { candidate, lifecycle, reports, last_step: 0, awake_since: 0, gauged_epoch: 0, gauges_due: 0 }
+        let announced = InstanceState::default();
+        Self {
+            candidate,
+            lifecycle,
+            reports,
+            last_step: 0,
+            awake_since: 0,
+            announced,
+            due: 0,
+            gauged_epoch: 0,
+            gauges_due: 0,
+        }
     }
 
     /// Advances the lifecycle, if this node holds the lease or can take it. Says whether it did.
@@ -49,10 +67,11 @@ impl Leader {
             }
             return false;
         }
-        let mut leads = false;
+        let (mut leads, mut is_new, mut due) = (false, false, 0);
         let took = lifecycle.update(store, step, &mut |lifecycle, step| {
             // A node that was there all along shows that the filter was, however long it took to act.
             let was_abandoned = lifecycle.lease.is_abandoned(candidate.born);
+            is_new = lifecycle.lease.holder() != Some(candidate.id);
             leads = lifecycle.lease.hold(candidate, step.now);
             if leads {
                 if was_abandoned {
@@ -60,10 +79,19 @@ impl Leader {
                 }
                 let reports =
                     if lifecycle.needs_reports() { reports.read(store, step.now) } else { Reports::default() };
+                let before = (lifecycle.state, lifecycle.hooks.is_idle());
                 lifecycle.advance(config, &reports, siblings, step);
+                // One change may allow the next.
+                let has_moved = before != (lifecycle.state, lifecycle.hooks.is_idle());
+                due = if has_moved { step.now } else { lifecycle.next_due(config, step.now) };
             }
         });
+        self.due = if took { due } else { step.now + VACANCY_INTERVAL };
         if took && leads {
+            if is_new {
+                store.listen(&leader_bell(&config.id));
+            }
+            self.announce_state(store, step.now);
             self.set_gauges(store, step);
         }
         took && leads
@@ -83,15 +111,32 @@ impl Leader {
         self.lifecycle.update(store, step, &mut |lifecycle, step| {
             lifecycle.on_result(ticket, result, config, &mut app_answered_at, step);
         });
+        if self.lifecycle.value.lease.holder() != Some(self.candidate.id) {
+            store.ring(&leader_bell(&config.id));
+        }
+    }
+
+    /// Whether a reload may have left entries that only this node has the credentials to remove.
+    pub fn may_have_orphans(&self, lease: &Lease, config: &Config) -> bool {
+        lease.supersedes(&self.candidate) && config.registrations().any(|(server, _)| server.has_credentials())
     }
 
     pub fn resign(&mut self, store: &dyn Store, step: &mut Step) {
         self.lifecycle.update(store, step, &mut |lifecycle, step| lifecycle.lease.release(&self.candidate, step.now));
+        if self.lifecycle.value.lease.holder() == Some(self.candidate.id) {
+            self.reports.ring_gates(store, step.now, |_| true);
+        }
     }
 
     /// This node's latest copy.
     pub fn lifecycle(&self) -> &Lifecycle {
         &self.lifecycle.value
+    }
+
+    fn announce_state(&mut self, store: &dyn Store, now: Millis) {
+        if std::mem::replace(&mut self.announced, self.lifecycle.value.state) != self.announced {
+            self.reports.ring_awake_gates(store, now);
+        }
     }
 
     fn set_gauges(&mut self, store: &dyn Store, step: &mut Step) {

@@ -4,6 +4,7 @@ mod control;
 mod discovery;
 mod gate;
 mod leader;
+mod pace;
 
 use crate::Millis;
 use crate::config::{Config, Role};
@@ -39,7 +40,7 @@ trait RoleNode {
 /// Envoy makes one per worker and one on its main thread, for each plugin configuration.
 ///
 /// Call any event method, then carry out [`Node::take_effects`] and call [`Node::tick`] every
-/// [`Node::tick_period`]. An early or repeated tick does no harm. Times must come from one monotonic clock.
+/// [`Node::tick_period`], and whenever its bell rings ([`Store::listen`]). An early or repeated tick does no harm. Times must come from one monotonic clock.
 /// Creating a node touches no shared data, because Envoy first tries each configuration in a VM that it kills.
 pub struct Node {
     role: Box<dyn RoleNode>,
@@ -54,7 +55,7 @@ impl Node {
         let candidate = Candidate { id: step.random.u64(..), config: config.fingerprint, duties, born: now };
         let role: Box<dyn RoleNode> = match config.role {
             Role::Gate => Box::new(gate::GateNode::new(config, store, candidate)),
-            Role::Control => Box::new(control::ControlNode::new(config, store)),
+            Role::Control => Box::new(control::ControlNode::new(config, store, candidate.id)),
             Role::Discovery => Box::new(discovery::DiscoveryNode::new(config, store, candidate)),
         };
         Self { role, step }
@@ -111,6 +112,11 @@ impl Node {
     pub fn take_effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.step.effects)
     }
+}
+
+/// A new period starts Envoy's timer afresh, so a period that counted from now would be put off by every request.
+fn period_until<const N: usize>(dues: [Option<Millis>; N], now: Millis) -> Option<Millis> {
+    dues.into_iter().flatten().min().map(|due| due.saturating_sub(now).max(1))
 }
 
 struct AppReply<'a>(&'a dyn Fn() -> bool);

@@ -5,6 +5,12 @@ use crate::{Millis, SECOND};
 
 const TERM: Millis = 3 * SECOND;
 const RENEW_AFTER: Millis = SECOND;
+/// Most renewals ride on a tick that is due for another reason. By this, the holder ticks for the renewal alone.
+const RENEW_BY: Millis = 1250;
+/// A lease that was not renewed for this long is watched closely.
+pub(crate) const OVERDUE_AFTER: Millis = 1500;
+/// How closely.
+pub(crate) const VACANCY_INTERVAL: Millis = 100;
 /// A lease that was not renewed for this long has had a gap. A shorter one makes no gate look silent.
 const BROKEN_AFTER: Millis = 2 * SECOND;
 /// After a gap the whole process may have been paused, and its other threads get this long to wake.
@@ -49,6 +55,22 @@ impl Lease {
         })
     }
 
+    pub fn holder(&self) -> Option<u64> {
+        self.holder.map(|holder| holder.id)
+    }
+
+    pub fn wants_renewal(&self, now: Millis) -> bool {
+        now + TERM >= self.until + RENEW_AFTER
+    }
+
+    pub fn renewal_due(&self) -> Millis {
+        (self.until + RENEW_BY).saturating_sub(TERM)
+    }
+
+    pub fn is_overdue(&self, now: Millis) -> bool {
+        now + TERM >= self.until + OVERDUE_AFTER
+    }
+
     /// Whether the holder looks gone only because this candidate is the first to wake from a pause.
     pub fn defers(&self, candidate: &Candidate, awake_since: Millis, now: Millis) -> bool {
         now < awake_since + COURTESY && self.holder.is_some_and(|holder| holder.outranks(candidate))
@@ -77,7 +99,7 @@ impl Lease {
         if self.is_broken(now) {
             self.unbroken_since = now;
         }
-        if self.holder != Some(*candidate) || now + TERM >= self.until + RENEW_AFTER {
+        if self.holder != Some(*candidate) || self.wants_renewal(now) {
             self.holder = Some(*candidate);
             self.until = now + TERM;
             self.released = false;

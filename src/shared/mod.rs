@@ -1,13 +1,17 @@
 //! What the VMs of one Envoy process share: versioned records, a lease, the instance's state and each gate's report.
 
+mod bells;
 mod lease;
+mod overflow;
 mod record;
 mod reports;
 mod state;
 mod tally;
 pub(crate) mod wire;
 
-pub(crate) use lease::{Candidate, Lease};
+pub(crate) use bells::{Topic, leader_bell};
+pub(crate) use lease::{Candidate, Lease, OVERDUE_AFTER, VACANCY_INTERVAL};
+pub(crate) use overflow::OverflowNote;
 pub(crate) use record::Record;
 pub(crate) use reports::{Report, ReportReader, ReportSlot, Reports};
 pub(crate) use state::{COLDEST, GateView, InstanceState, SiblingList, Siblings};
@@ -20,6 +24,14 @@ pub trait Store {
 
     /// Writes if the key is still at `revision`, or is still absent for `None`.
     fn swap(&self, key: &str, value: &[u8], revision: Option<u32>) -> bool;
+
+    /// From now on the bell wakes this node, and no other. Says whether the host has bells.
+    fn listen(&self, _bell: &str) -> bool {
+        false
+    }
+
+    /// Has the host tick the node that listens, soon after this event.
+    fn ring(&self, _bell: &str) {}
 }
 
 /// Every plugin in an Istio sidecar sees the same keys, hence the prefix.

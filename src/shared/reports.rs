@@ -4,15 +4,19 @@ use super::wire::{self, stored_as};
 use super::{RecentAbandons, Record, Store, Tally, key};
 use crate::{Millis, SECOND};
 
-/// A gate reports at every tick, so one that has not for this long has trapped or is stuck.
+/// A gate whose report is this long overdue has trapped or is stuck.
 const SILENT_AFTER: Millis = 3 * SECOND;
 const MAX_SLOTS: usize = 4096;
+/// A dozing gate holds no request, and reads the state before it takes one. So it obeys every epoch to come.
+const EVERY_EPOCH: u64 = u64::MAX;
 
 #[derive(Debug, Clone, PartialEq, Default)]
 pub(crate) struct Report {
     /// `None` once the gate has left in good order.
     pub owner: Option<u64>,
     pub at: Millis,
+    /// When a dozing gate reports again, unless a request wakes it.
+    pub dozes_until: Millis,
     /// The latest state that this gate obeys.
     pub epoch: u64,
     pub in_flight: usize,
@@ -25,26 +29,48 @@ pub(crate) struct Report {
     pub abandons: RecentAbandons,
 }
 
-stored_as!(Report => wire::Report { owner, at, epoch, in_flight, stalled, relaying, app_answered_at, tally, abandons });
+stored_as!(Report => wire::Report {
+    owner, at, dozes_until, epoch, in_flight, stalled, relaying, app_answered_at, tally, abandons,
+});
 
 impl Report {
+    pub fn dozing_until(self, dozes_until: Millis) -> Self {
+        Self { dozes_until, epoch: EVERY_EPOCH, ..self }
+    }
+
+    /// Whether it tells all that happened at its gate before `moment`.
+    pub fn covers(&self, moment: Millis) -> bool {
+        self.is_dozing() || self.at >= moment
+    }
+
+    fn is_dozing(&self) -> bool {
+        self.epoch == EVERY_EPOCH
+    }
+
     fn is_live(&self, now: Millis) -> bool {
-        self.owner.is_some() && now < self.at + SILENT_AFTER
+        self.may_hold_requests(now, 0)
     }
 
     /// A trapped VM's requests go on uncounted. They get `patience`, as counted ones would.
     fn may_hold_requests(&self, now: Millis, patience: Millis) -> bool {
-        self.owner.is_some() && now < self.at + patience.max(SILENT_AFTER)
+        self.owner.is_some() && now < self.at.max(self.dozes_until) + patience.max(SILENT_AFTER)
     }
 }
 
+/// The key of a slot's record, and the name of its gate's bell.
+fn slot_name(id: &str, number: usize) -> String {
+    key(id, &format!("seat/{number}"))
+}
+
 fn slot_record(id: &str, number: usize) -> Record<Report> {
-    Record::new(key(id, &format!("seat/{number}")))
+    Record::new(slot_name(id, number))
 }
 
 pub(crate) struct ReportSlot {
     record: Record<Report>,
     owner: u64,
+    /// `None` in a host without bells.
+    bell: Option<String>,
 }
 
 impl ReportSlot {
@@ -56,8 +82,15 @@ impl ReportSlot {
             let Report { tally, abandons, .. } = record.value.clone();
             let report = Report { owner: Some(owner), at: now, tally, abandons, ..Report::default() };
             let claimed = !record.value.may_hold_requests(now, patience) && record.swap(store, report.clone());
-            claimed.then_some((Self { record, owner }, report))
+            claimed.then(|| {
+                let bell = Some(slot_name(id, number)).filter(|bell| store.listen(bell));
+                (Self { record, owner, bell }, report)
+            })
         })
+    }
+
+    pub fn bell(&self) -> Option<&str> {
+        self.bell.as_deref()
     }
 
     /// Fails if this gate was taken for dead and its slot given away.
@@ -87,6 +120,18 @@ impl ReportReader {
         };
         Reports { all: (0..MAX_SLOTS).map_while(read).collect(), now }
     }
+
+    /// Wakes the gates that hold requests or let them in unseen. Call it after writing what they are to find.
+    pub fn ring_awake_gates(&mut self, store: &dyn Store, now: Millis) {
+        self.ring_gates(store, now, |report| !report.is_dozing());
+    }
+
+    pub fn ring_gates(&mut self, store: &dyn Store, now: Millis, is_wanted: impl Fn(&Report) -> bool) {
+        let reports = self.read(store, now).all.into_iter().enumerate();
+        for (number, _) in reports.filter(|(_, report)| report.owner.is_some() && is_wanted(report)) {
+            store.ring(&slot_name(&self.id, number));
+        }
+    }
 }
 
 /// Every slot's report, at one moment.
@@ -115,7 +160,7 @@ impl Reports {
     pub fn is_quiet_for(&self, span: Millis, round: u64, since: Millis) -> bool {
         let quiet_at = self.tally(round, since).last_arrival.max(since) + span;
         // Only a report made after that moment shows that no request came before it.
-        span == 0 || (self.now >= quiet_at && self.live().all(|report| report.at >= quiet_at))
+        span == 0 || (self.now >= quiet_at && self.live().all(|report| report.covers(quiet_at)))
     }
 
     pub fn app_answered_at(&self) -> Millis {

@@ -86,6 +86,10 @@ impl RecentAbandons {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
     pub fn count_at(&self, moment: Millis) -> u64 {
         self.groups.iter().filter(|(until, _)| moment < *until).map(|(_, size)| size).sum()
     }

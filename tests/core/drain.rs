@@ -25,6 +25,8 @@ fn drained_waits_for_the_last_request_on_any_worker() {
 #[test]
 fn drained_waits_for_a_worker_that_has_not_seen_the_gate_close() {
     let mut sidecar = Sidecar::serving(json!({ "registry": null, "drain": { "min_wait": "0s", "quiet": "0s" } }));
+    sidecar.request(2, 0);
+    sidecar.run(10);
     sidecar.begin("/drain");
     (0..5).for_each(|_| sidecar.gates.clone()[..2].iter().for_each(|gate| sidecar.take(Turn(*gate, Input::Tick))));
     let request = sidecar.request(2, 1000);

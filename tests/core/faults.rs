@@ -29,7 +29,7 @@ fn a_dead_workers_requests_get_the_drain_timeout() {
     sidecar.run(1000);
     let worker = sidecar.gates[2];
     sidecar.trap(worker);
-    assert_within(sidecar.run_to("drained"), 3950..=4050);
+    assert_within(sidecar.run_to("drained"), 3900..=4050);
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn the_report_slots_of_dead_workers_are_reused() {
     for _ in 0..5 {
         let worker = sidecar.gates[2];
         sidecar.trap(worker);
-        sidecar.run(5000);
+        sidecar.run(7500);
         sidecar.gates[2] = sidecar.load(&config(&document(json!({}))));
         sidecar.run(100);
     }

@@ -109,6 +109,7 @@ fn bypassed_paths_are_never_gated_counted_or_taken_for_late_callers() {
 fn the_serving_path_touches_no_shared_data_and_has_no_effect() {
     for changes in [json!({}), json!({ "control": {}, "gate": { "bypass": "/actuator" } })] {
         let mut sidecar = Sidecar::serving(changes);
+        sidecar.request(1, 0);
         let traces = |sidecar: &Sidecar| (sidecar.store.operations(), sidecar.logs.len(), sidecar.counted.len());
         let before = traces(&sidecar);
         let request = sidecar.request(1, 10);

@@ -32,4 +32,5 @@ mod secrets;
 mod trigger;
 mod two_states;
 mod wait;
+mod waking;
 mod warmup;

@@ -27,6 +27,7 @@ fn every_gate_is_open_by_the_time_the_instance_is_callable() {
         let request = sidecar.request(worker, 10);
         assert_eq!(sidecar.state(request), State::InApp);
     }
+    sidecar.run(20);
     assert_eq!(sidecar.status()["registry"], json!({ "state": "listed", "last_error": null }));
 }
 

@@ -78,6 +78,7 @@ fn a_seat_record_opens_whole_and_is_written_with_the_same_fields() {
     let mut expected = open(SEAT.as_bytes());
     let vacated = SEAT.replace(&expected["owner"].to_string(), "null");
     sidecar.store.write(SEAT_KEY, vacated.as_bytes());
+    sidecar.has_bells = false;
     sidecar.reload(json!({}));
     sidecar.run(1);
     let written = open(&sidecar.store.read(SEAT_KEY));

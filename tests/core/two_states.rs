@@ -46,6 +46,7 @@ fn an_exit_shuts_the_gate_and_delists_without_a_probe() {
     sidecar.outside.app_is_stopped = true;
     assert_eq!(sidecar.post("/exited").1["phase"], "starting");
     let request = sidecar.request(1, 10);
+    sidecar.run(20);
     assert_eq!((sidecar.stream(request).refused_in(), sidecar.callable_ports()), (Some("starting"), vec![]));
     sidecar.outside.app_is_stopped = false;
     sidecar.run(500);

@@ -1,6 +1,7 @@
 //! The virtual clock: what is due, and when.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::OccupiedEntry;
 
 use lameduck::Millis;
 use lameduck::effect::Ticket;
@@ -13,6 +14,7 @@ use super::{Callout, Input, NodeId, Turn, World};
 pub(super) enum Event {
     /// With the number of the timer that it belongs to.
     Tick(NodeId, u32),
+    Ring(NodeId),
     CallLands(usize),
     CallReturns(usize),
     AppAnswers(StreamId),
@@ -41,13 +43,15 @@ impl World {
 
     /// Moves the clock to the next turn that is due, or to `end` if none is by then.
     pub fn next_turn(&mut self, end: Millis) -> Option<Turn> {
-        while let Some(first) = self.agenda.events.first_entry().filter(|first| first.key().0 <= end) {
-            self.now = first.key().0;
-            match first.remove() {
+        while let Some(first) = self.first_event().filter(|first| first.key().0 <= end) {
+            let ((at, _), event) = first.remove_entry();
+            self.now = at;
+            match event {
                 Event::Tick(node, timer) if self.is_alive(node) && self.contexts[node].timer == timer => {
                     self.set_timer(node, true);
                     return Some(Turn(node, Input::Tick));
                 }
+                Event::Ring(node) if self.is_alive(node) => return Some(Turn(node, Input::Tick)),
                 Event::CallReturns(index) if self.is_alive(self.callouts[index].node) => {
                     return Some(Turn(self.callouts[index].node, Input::Result(index)));
                 }
@@ -66,8 +70,20 @@ impl World {
         None
     }
 
+    fn first_event(&mut self) -> Option<OccupiedEntry<'_, (Millis, u64), Event>> {
+        self.deliver_rings();
+        self.agenda.events.first_entry()
+    }
+
+    fn deliver_rings(&mut self) {
+        for node in self.store.take_rung() {
+            self.agenda.add(self.now + 1 + self.random.u64(..=self.tick_lateness), Event::Ring(node));
+        }
+    }
+
     /// Freezes the whole process, to which the clock then seems to jump. Its threads wake in any order.
     pub fn pause(&mut self, span: Millis) {
+        self.deliver_rings();
         let wakes_at = self.now + span;
         let later = self.agenda.events.split_off(&(wakes_at + 1, 0));
         for ((at, _), event) in std::mem::replace(&mut self.agenda.events, later) {

@@ -18,10 +18,11 @@ use lameduck::effect::{Effect, Ticket};
 use lameduck::http::{Call, CallResult, StreamId, Verdict};
 use lameduck::metrics::{Counter, Gauge};
 use lameduck::node::Node;
+use lameduck::shared::Store;
 
 use agenda::{Agenda, Event};
 use outside::{Fate, Outside};
-use store::SharedData;
+use store::{SharedData, WithBells};
 use stream::{Arrival, State, Stream, Visit};
 
 pub type NodeId = usize;
@@ -82,6 +83,8 @@ pub struct World {
     pub network: Box<dyn FnMut(&Call) -> Fate>,
     /// A tick comes up to this much later than it was asked for.
     pub tick_lateness: Millis,
+    /// For the nodes that are loaded from now on.
+    pub has_bells: bool,
     pub callouts: Vec<Callout>,
     pub streams: Vec<Stream>,
     /// The streams in the order of the verdicts on them.
@@ -104,6 +107,7 @@ impl World {
             outside: Outside::default(),
             network: Box::new(|_| Fate::PROMPT),
             tick_lateness: 0,
+            has_bells: true,
             callouts: Vec::new(),
             streams: Vec::new(),
             judged: Vec::new(),
@@ -117,7 +121,11 @@ impl World {
     }
 
     pub fn load(&mut self, config: &Config) -> NodeId {
-        let node = Node::new(config.clone(), Box::new(self.store.clone()), self.random.u64(..), self.now);
+        let store: Box<dyn Store> = match self.has_bells {
+            true => Box::new(WithBells(self.store.clone(), self.contexts.len())),
+            false => Box::new(self.store.clone()),
+        };
+        let node = Node::new(config.clone(), store, self.random.u64(..), self.now);
         self.contexts.push(Context { node: Some(Rc::new(RefCell::new(node))), tick_period: None, timer: 0 });
         self.set_timer(self.contexts.len() - 1, true);
         self.contexts.len() - 1

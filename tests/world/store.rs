@@ -1,10 +1,12 @@
 //! Envoy's shared data, in memory.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use lameduck::shared::Store;
+
+use super::NodeId;
 
 type Watcher = Box<dyn FnMut(&str, &[u8])>;
 type Intruder = (u32, Box<dyn FnOnce()>);
@@ -16,6 +18,8 @@ struct Inner {
     lost_swaps: Cell<u32>,
     watcher: RefCell<Option<Watcher>>,
     intruder: RefCell<Option<Intruder>>,
+    listeners: RefCell<BTreeMap<String, NodeId>>,
+    rung: RefCell<BTreeSet<NodeId>>,
 }
 
 #[derive(Clone, Default)]
@@ -64,11 +68,40 @@ impl SharedData {
         }
     }
 
+    /// The nodes whose bells were rung since the last call.
+    pub(super) fn take_rung(&self) -> BTreeSet<NodeId> {
+        self.0.rung.take()
+    }
+
     fn begin_operation(&self) {
         if self.0.intruder.borrow().as_ref().is_some_and(|(moment, _)| *moment <= self.operations()) {
             self.finish_intrusion();
         }
         self.0.operations.set(self.operations() + 1);
+    }
+}
+
+/// The shared data as one node sees it, in a host that has bells.
+pub(super) struct WithBells(pub SharedData, pub NodeId);
+
+impl Store for WithBells {
+    fn get(&self, key: &str) -> Option<(Vec<u8>, u32)> {
+        self.0.get(key)
+    }
+
+    fn swap(&self, key: &str, value: &[u8], revision: Option<u32>) -> bool {
+        self.0.swap(key, value, revision)
+    }
+
+    fn listen(&self, bell: &str) -> bool {
+        self.0.begin_operation();
+        self.0.0.listeners.borrow_mut().insert(bell.into(), self.1);
+        true
+    }
+
+    fn ring(&self, bell: &str) {
+        self.0.begin_operation();
+        self.0.0.rung.borrow_mut().extend(self.0.0.listeners.borrow().get(bell));
     }
 }
 

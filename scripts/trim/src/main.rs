@@ -3,12 +3,13 @@
 
 use anyhow::{Context, Result, bail};
 
-const USED_CALLBACKS: [&str; 9] = [
+const USED_CALLBACKS: [&str; 10] = [
     "proxy_on_memory_allocate",
     "proxy_on_context_create",
     "proxy_on_vm_start",
     "proxy_on_configure",
     "proxy_on_tick",
+    "proxy_on_queue_ready",
     "proxy_on_http_call_response",
     "proxy_on_request_headers",
     "proxy_on_response_headers",

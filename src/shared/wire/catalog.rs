@@ -1,4 +1,4 @@
-//! The records `catalog` and `<catalog>/<service>`.
+//! The records `catalog`, `<catalog>/<service>` and `<catalog>.news`.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -39,6 +39,12 @@ pub(crate) struct Digest {
 pub(crate) struct EndpointList {
     pub version: u64,
     pub endpoints: Vec<Endpoint>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Subscribers {
+    pub bells: Vec<(u64, Millis)>,
 }
 
 #[derive(Serialize, Deserialize)]

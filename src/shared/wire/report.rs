@@ -1,4 +1,4 @@
-//! The records `seat/<n>`.
+//! The records `seat/<n>` and `overflow`.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +9,7 @@ use crate::Millis;
 pub(crate) struct Report {
     pub owner: Option<u64>,
     pub at: Millis,
+    pub dozes_until: Millis,
     pub epoch: u64,
     pub in_flight: usize,
     pub stalled: usize,
@@ -36,6 +37,12 @@ pub(crate) struct Caller {
     pub address: String,
     pub requests: u64,
     pub last_seen: Millis,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Overflow {
+    pub until: Millis,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -105,8 +105,7 @@ fn an_offline_is_reported_and_a_lost_entry_is_written_again() {
 
     let writes = count(&sidecar, "POST", "");
     EUREKA.play(&mut sidecar, &[("PUT", "beat-unknown")]);
-    sidecar.run(1200);
-    assert_eq!(count(&sidecar, "POST", ""), writes + 1);
+    assert!(sidecar.run_until("a write", |sidecar| count(sidecar, "POST", "") > writes) <= 1200);
 }
 
 #[test]
