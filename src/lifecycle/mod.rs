@@ -44,7 +44,7 @@ pub(crate) struct Lifecycle {
     pub settings: settings::LeaderSettings,
     /// Whether callers may have this instance in their caches, and no drain has waited for them.
     exposed: bool,
-    /// Whether callers have found the instance in each registry since it last started.
+    /// Whether callers have found the instance in each registry since it last started or was taken out.
     was_listed: bool,
     /// Told by `POST /exited`, and true until the app is ready or the instance is resumed.
     app_has_exited: bool,
@@ -136,7 +136,7 @@ impl Lifecycle {
         app_answered_at: &mut dyn FnMut() -> Millis,
         step: &mut Step,
     ) {
-        self.registration.on_result(ticket, result, step);
+        self.was_listed &= !self.registration.on_result(ticket, result, step);
         self.was_listed |= self.registration.is_listed();
         self.hooks.on_result(ticket, result, step);
         self.siblings.on_result(ticket, result, config, step.now);

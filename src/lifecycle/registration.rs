@@ -184,8 +184,10 @@ impl Registration {
         self.entries_mut().for_each(|entry| entry.give_up_lost_call(step));
     }
 
-    pub(super) fn on_result(&mut self, ticket: Ticket, result: &CallResult, step: &mut Step) {
-        self.entries_mut().for_each(|entry| entry.on_result(ticket, result, step));
+    /// Says whether one of the configured registries has just taken the instance out of its callers' list.
+    pub(super) fn on_result(&mut self, ticket: Ticket, result: &CallResult, step: &mut Step) -> bool {
+        self.retired.iter_mut().for_each(|entry| _ = entry.on_result(ticket, result, step));
+        self.current.iter_mut().any(|entry| entry.on_result(ticket, result, step))
     }
 
     fn entries(&self) -> impl Iterator<Item = &Entry> {

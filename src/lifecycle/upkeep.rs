@@ -48,13 +48,18 @@ impl Entry {
         }
     }
 
-    pub(super) fn on_result(&mut self, ticket: Ticket, result: &CallResult, step: &mut Step) {
-        let Some((sent, aim)) = self.sent.take_if(|sent| sent.pending.ticket == ticket).zip(self.aim) else { return };
+    /// Says whether the registry has just accepted a call that takes the instance out of the callers' list.
+    pub(super) fn on_result(&mut self, ticket: Ticket, result: &CallResult, step: &mut Step) -> bool {
+        let Some((sent, aim)) = self.sent.take_if(|sent| sent.pending.ticket == ticket).zip(self.aim) else {
+            return false;
+        };
         let meaning = self.link.receive(sent, self.task.query(&self.instance, aim), result, &self.server, step);
         let (presence, sent_at) = (aim.presence, sent.pending.sent_at);
         if !sent.login {
             self.note_doubt(sent_at, result);
         }
+        let is_withdrawn =
+            meaning == Meaning::Done && presence != Presence::Up && matches!(self.task, Task::Write | Task::Remove);
         match meaning {
             Meaning::Retry(_) => self.plan(self.task, step.now),
             Meaning::Failed(_) => self.on_failure(presence, step),
@@ -65,6 +70,7 @@ impl Entry {
                 self.on_done(presence, sent_at, step.now);
             }
         }
+        is_withdrawn
     }
 
     fn aim_at(&mut self, wanted: Listing, now: Millis) {
