@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::sidecar::Sidecar;
 use crate::test;
-use crate::world::outside::Entry;
+use crate::world::registry::Entry;
 use crate::world::stream::State;
 
 const LIFECYCLE_KEY: &str = "lameduck/default/lifecycle";

@@ -5,7 +5,8 @@ use serde_json::json;
 use crate::config::refusal;
 use crate::sidecar::Sidecar;
 use crate::test;
-use crate::world::outside::{Fate, NACOS_TOKEN, reply};
+use crate::world::outside::{Fate, reply};
+use crate::world::registry::NACOS_TOKEN;
 
 #[test]
 fn a_registry_that_echoes_secrets_gets_none_into_the_log_or_the_status() {

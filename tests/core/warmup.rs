@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::sidecar::{Sidecar, assert_within};
 use crate::test;
-use crate::world::outside::Entry;
+use crate::world::registry::Entry;
 use crate::world::stream::{State, Visit};
 
 /// Polls as Envoy does: once for the list, and again to confirm it.

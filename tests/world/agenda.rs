@@ -17,7 +17,9 @@ pub(super) enum Event {
     Ring(NodeId),
     CallLands(usize),
     CallReturns(usize),
+    Arrives(StreamId),
     AppAnswers(StreamId),
+    SiblingAnswers(StreamId, State),
 }
 
 #[derive(Default)]
@@ -46,6 +48,10 @@ impl World {
         while let Some(first) = self.first_event().filter(|first| first.key().0 <= end) {
             let ((at, _), event) = first.remove_entry();
             self.now = at;
+            if let Some(wakes_at) = self.owner_wakes_at(&event) {
+                self.agenda.add(wakes_at + self.random.u64(..20), event);
+                continue;
+            }
             match event {
                 Event::Tick(node, timer) if self.is_alive(node) && self.contexts[node].timer == timer => {
                     self.set_timer(node, true);
@@ -56,12 +62,23 @@ impl World {
                     return Some(Turn(self.callouts[index].node, Input::Result(index)));
                 }
                 Event::CallLands(index) => {
-                    let result = self.outside.serve(&self.callouts[index].call);
+                    let result = self.outside.serve(&self.callouts[index].call, self.now);
                     self.callouts[index].result.get_or_insert(result);
+                }
+                Event::Arrives(id) if !self.is_alive(self.stream(id).node) => self.abandon(id),
+                Event::Arrives(id) if self.stream(id).state == State::Arriving => {
+                    self.streams[id as usize].arrived_at = self.now;
+                    return Some(Turn(self.stream(id).node, Input::Request(id)));
                 }
                 Event::AppAnswers(id) if self.stream(id).state == State::InApp => {
                     self.begin_reply(id, false);
                     self.end_stream(id, State::Served);
+                }
+                Event::SiblingAnswers(id, answer) if self.stream(id).is_open() => {
+                    if answer == State::ServedBySibling {
+                        self.begin_reply(id, false);
+                    }
+                    self.on_sibling_answer(id, answer);
                 }
                 _ => {}
             }
@@ -91,6 +108,26 @@ impl World {
             self.agenda.add(at, event);
         }
         assert!(self.next_turn(wakes_at).is_none());
+    }
+
+    /// Freezes one worker, while the others go on. What is due to it meanwhile comes afterwards, in any order.
+    pub fn hang(&mut self, node: NodeId, span: Millis) {
+        self.contexts[node].wakes_at = self.now + span;
+    }
+
+    pub fn is_hung(&self, node: NodeId) -> bool {
+        self.now < self.contexts[node].wakes_at
+    }
+
+    /// `None` unless the event is for a worker that hangs.
+    fn owner_wakes_at(&self, event: &Event) -> Option<Millis> {
+        let owner = match *event {
+            Event::CallLands(_) => return None,
+            Event::Tick(node, _) | Event::Ring(node) => node,
+            Event::CallReturns(index) => self.callouts[index].node,
+            Event::Arrives(id) | Event::AppAnswers(id) | Event::SiblingAnswers(id, _) => self.stream(id).node,
+        };
+        self.is_hung(owner).then(|| self.contexts[owner].wakes_at)
     }
 
     /// As in Envoy, a new period starts the timer afresh.

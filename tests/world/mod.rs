@@ -5,6 +5,8 @@
 
 mod agenda;
 pub mod outside;
+pub mod registry;
+mod relay;
 pub mod store;
 pub mod stream;
 
@@ -15,7 +17,7 @@ use std::rc::Rc;
 use lameduck::Millis;
 use lameduck::config::{Config, Surroundings};
 use lameduck::effect::{Effect, Ticket};
-use lameduck::http::{Call, CallResult, StreamId, Verdict};
+use lameduck::http::{Call, CallResult, Failure, StreamId, Verdict};
 use lameduck::metrics::{Counter, Gauge};
 use lameduck::node::Node;
 use lameduck::shared::Store;
@@ -23,7 +25,7 @@ use lameduck::shared::Store;
 use agenda::{Agenda, Event};
 use outside::{Fate, Outside};
 use store::{SharedData, WithBells};
-use stream::{Arrival, State, Stream, Visit};
+use stream::{Arrival, Head, Route, State, Stream, Visit};
 
 pub type NodeId = usize;
 
@@ -67,12 +69,23 @@ pub struct Callout {
     pub result: Option<CallResult>,
 }
 
+impl Callout {
+    fn as_the_host_reads_it(&self) -> CallResult {
+        match (self.result.clone().expect("a reply before the call landed")?, self.call.body_limit) {
+            (reply, Some(limit)) if reply.body.len() > limit => Err(Failure::TooLarge(limit)),
+            (reply, Some(_)) => Ok(reply),
+            (reply, None) => outside::reply(reply.status, ""),
+        }
+    }
+}
+
 struct Context {
     /// `None` once it has left or trapped.
     node: Option<Rc<RefCell<Node>>>,
     tick_period: Option<Millis>,
     /// Rises when the timer is set, which cancels the tick that was due.
     timer: u32,
+    wakes_at: Millis,
 }
 
 pub struct World {
@@ -126,7 +139,12 @@ impl World {
             false => Box::new(self.store.clone()),
         };
         let node = Node::new(config.clone(), store, self.random.u64(..), self.now);
-        self.contexts.push(Context { node: Some(Rc::new(RefCell::new(node))), tick_period: None, timer: 0 });
+        self.contexts.push(Context {
+            node: Some(Rc::new(RefCell::new(node))),
+            tick_period: None,
+            timer: 0,
+            wakes_at: 0,
+        });
         self.set_timer(self.contexts.len() - 1, true);
         self.contexts.len() - 1
     }
@@ -138,8 +156,10 @@ impl World {
     /// The VM dies without a word. Its requests stay in the app.
     pub fn trap(&mut self, node: NodeId) {
         self.contexts[node].node = None;
-        for stream in self.streams.iter_mut().filter(|stream| stream.node == node && stream.state == State::Held) {
-            stream.state = State::Abandoned;
+        for id in 0..self.streams.len() as StreamId {
+            if self.stream(id).node == node && self.stream(id).state == State::Held {
+                self.abandon(id);
+            }
         }
     }
 
@@ -149,12 +169,11 @@ impl World {
 
     /// A request that is about to reach the node.
     pub fn approach(&mut self, node: NodeId, visit: Visit) -> Turn {
-        let (id, now) = (self.streams.len() as StreamId, self.now);
+        let id = self.streams.len() as StreamId;
         if visit.is_websocket {
             Rc::make_mut(&mut self.websockets).insert(id);
         }
-        let state = State::Arriving;
-        self.streams.push(Stream { node, visit, arrived_at: now, state, since: now, is_marked_leaving: false });
+        self.streams.push(Stream::new(node, visit, self.now));
         Turn(node, Input::Request(id))
     }
 
@@ -164,16 +183,25 @@ impl World {
         self.streams.len() as StreamId - 1
     }
 
+    /// The request reaches the node after this long, or once that runs again.
+    pub fn send_later(&mut self, node: NodeId, visit: Visit, delay: Millis) -> StreamId {
+        let id = self.streams.len() as StreamId;
+        self.approach(node, visit);
+        self.agenda.add(self.now + delay, Event::Arrives(id));
+        id
+    }
+
     /// The client leaves.
     pub fn abandon(&mut self, id: StreamId) {
         self.end_stream(id, State::Abandoned);
     }
 
-    /// The app sends the headers of its reply.
+    /// The app, or a sibling, sends the headers of its reply.
     pub fn begin_reply(&mut self, id: StreamId, is_event_stream: bool) {
         let stream = &mut self.streams[id as usize];
         if let Some(node) = &self.contexts[stream.node].node {
-            stream.is_marked_leaving = node.borrow_mut().on_reply(id, &|| is_event_stream);
+            let head = Head { is_event_stream, is_from_app: stream.state == State::InApp };
+            stream.is_marked_leaving = node.borrow_mut().on_reply_head(id, &head);
         }
     }
 
@@ -229,8 +257,7 @@ impl World {
             Input::Result(index) => {
                 let callout = &mut self.callouts[index];
                 callout.answered_at = Some(now);
-                let (ticket, result) =
-                    (callout.ticket, callout.result.clone().expect("a reply before the call landed"));
+                let (ticket, result) = (callout.ticket, callout.as_the_host_reads_it());
                 Box::new(move || {
                     node.borrow_mut().on_call_result(ticket, &result, now);
                     None
@@ -244,13 +271,19 @@ impl World {
     }
 
     fn carry_out(&mut self, Turn(node, input): Turn, verdict: Option<Verdict>) {
+        let has_passed = verdict == Some(Verdict::Pass);
         match (input, verdict) {
             (Input::Request(id), Some(verdict)) => self.apply(id, verdict),
             (Input::Leave, _) => self.contexts[node].node = None,
             _ => {}
         }
         let effects = self.contexts[node].node.as_ref().map(|node| node.borrow_mut().take_effects());
-        for effect in effects.into_iter().flatten() {
+        let effects = effects.unwrap_or_default();
+        // The host then asks for no tick period.
+        if has_passed && effects.is_empty() {
+            return;
+        }
+        for effect in effects {
             match effect {
                 Effect::Call(ticket, call) => self.dispatch(node, ticket, call),
                 Effect::Stream(id, verdict) => self.apply(id, verdict),
@@ -269,21 +302,23 @@ impl World {
         match stream.state {
             State::Held => {}
             State::InApp => self.agenda.add(self.now + stream.visit.lasts, Event::AppAnswers(id)),
+            State::Relayed(reason) if stream.visit.route != Route::Unseen => self.follow_relay(id, reason),
             _ => self.tell_end(id),
         }
     }
 
     fn end_stream(&mut self, id: StreamId, state: State) {
         let stream = &mut self.streams[id as usize];
-        if stream.is_open() {
+        if stream.is_open() || stream.state == State::Arriving {
             (stream.state, stream.since) = (state, self.now);
             self.tell_end(id);
         }
     }
 
-    fn tell_end(&self, id: StreamId) {
+    fn tell_end(&mut self, id: StreamId) {
         if let Some(node) = &self.contexts[self.stream(id).node].node {
             node.borrow_mut().on_stream_end(id);
         }
+        self.end_other_look(id);
     }
 }

@@ -1,14 +1,10 @@
-//! What the callouts reach: Nacos, the app, Envoy's admin port and a target for hooks, and the way there.
-
-use std::collections::BTreeMap;
+//! What the callouts reach: the registries, the app, its siblings, Envoy's admin port and hooks, and the way there.
 
 use lameduck::Millis;
 use lameduck::http::{Call, CallResult, Reply};
-use percent_encoding::percent_decode_str;
-use serde_json::{Value, json};
+use lameduck::registry::Kind;
 
-/// The access token that the fake Nacos hands out.
-pub const NACOS_TOKEN: &str = "issued-secret";
+use super::registry::Registry;
 
 pub fn reply(status: u16, body: impl Into<Vec<u8>>) -> CallResult {
     Ok(Reply { status, body: body.into() })
@@ -49,88 +45,73 @@ impl Fate {
     }
 }
 
-#[derive(Clone)]
-pub struct Entry {
-    pub enabled: bool,
-    pub weight: f64,
-    /// Percent-encoded JSON, as it was sent.
-    metadata: String,
-}
-
-impl Entry {
-    pub fn callable() -> Self {
-        Self { enabled: true, weight: 1.0, metadata: "{}".into() }
-    }
-
-    fn as_json(&self, ip: &str, port: u16) -> Value {
-        let metadata: Value = serde_json::from_slice(&percent_decode_str(&self.metadata).collect::<Vec<_>>()).unwrap();
-        json!({ "ip": ip, "port": port, "enabled": self.enabled, "weight": self.weight, "metadata": metadata })
-    }
-}
-
-/// The v1 API. As on r-nacos, a heartbeat re-creates a missing entry as callable, which is the harder case.
-#[derive(Default)]
-pub struct Nacos {
-    /// By service, IP address and port.
-    pub entries: BTreeMap<(String, String, u16), Entry>,
-}
-
-impl Nacos {
-    /// The ports of the entries that callers would dial.
-    pub fn callable_ports(&self) -> Vec<u16> {
-        self.entries.iter().filter(|(_, entry)| entry.enabled).map(|((.., port), _)| *port).collect()
-    }
-
-    fn serve(&mut self, call: &Call) -> CallResult {
-        let (path, query) = call.path.split_once('?').unwrap_or((&call.path, ""));
-        let parameter = |name: &str| query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
-        let required = |name: &str| parameter(name).unwrap_or_else(|| panic!("no {name} in {}", call.path));
-        let key = || (required("serviceName").into(), required("ip").into(), required("port").parse().unwrap());
-        match (call.method.as_str(), path) {
-            ("POST", "/nacos/v1/auth/users/login") => {
-                reply(200, json!({ "accessToken": NACOS_TOKEN, "tokenTtl": 18000 }).to_string())
-            }
-            ("POST", "/nacos/v1/ns/instance") => {
-                let enabled = parameter("enabled") != Some("false");
-                let weight = required("weight").parse().unwrap();
-                self.entries.insert(key(), Entry { enabled, weight, metadata: required("metadata").into() });
-                reply(200, "ok")
-            }
-            ("PUT", "/nacos/v1/ns/instance/beat") => {
-                self.entries.entry(key()).or_insert_with(Entry::callable);
-                reply(200, r#"{"code":10200}"#)
-            }
-            ("DELETE", "/nacos/v1/ns/instance") => {
-                self.entries.remove(&key());
-                reply(200, "ok")
-            }
-            ("GET", "/nacos/v1/ns/instance/list") => {
-                let service = required("serviceName");
-                let listed = self.entries.iter().filter(|((name, ..), entry)| name == service && entry.enabled);
-                let hosts: Vec<_> = listed.map(|((_, ip, port), entry)| entry.as_json(ip, *port)).collect();
-                reply(200, json!({ "hosts": hosts }).to_string())
-            }
-            _ => reply(404, "not found"),
-        }
-    }
-}
-
-/// The clusters `nacos`, `app`, `admin` and `hooks`.
-#[derive(Default)]
+/// A registry's clusters begin with its kind. The others are `app`, `siblings`, `admin` and `hooks`.
 pub struct Outside {
-    pub nacos: Nacos,
+    pub nacos: Registry,
+    pub eureka: Registry,
+    pub consul: Registry,
+    /// The clusters that refuse connections.
+    pub stopped_clusters: Vec<String>,
     /// Its health page answers 503.
     pub app_is_down: bool,
     /// It refuses connections.
     pub app_is_stopped: bool,
     /// The runtime flag `lameduck.drain`.
     pub flag_is_set: bool,
+    /// The ports in Envoy's cluster of siblings.
+    pub known_siblings: Vec<u16>,
+    /// Those that refuse requests.
+    pub closed_siblings: Vec<u16>,
+}
+
+impl Default for Outside {
+    fn default() -> Self {
+        Self {
+            nacos: Registry::new(Kind::Nacos),
+            eureka: Registry::new(Kind::Eureka),
+            consul: Registry::new(Kind::Consul),
+            stopped_clusters: Vec::new(),
+            app_is_down: false,
+            app_is_stopped: false,
+            flag_is_set: false,
+            known_siblings: Vec::new(),
+            closed_siblings: Vec::new(),
+        }
+    }
+}
+
+/// The registry that a cluster leads to.
+pub fn kind_of(cluster: &str) -> Option<Kind> {
+    let kinds = [("nacos", Kind::Nacos), ("eureka", Kind::Eureka), ("consul", Kind::Consul)];
+    kinds.into_iter().find_map(|(name, kind)| cluster.starts_with(name).then_some(kind))
 }
 
 impl Outside {
-    pub(super) fn serve(&mut self, call: &Call) -> CallResult {
+    pub fn registries(&self) -> [&Registry; 3] {
+        [&self.nacos, &self.eureka, &self.consul]
+    }
+
+    pub fn registries_mut(&mut self) -> [&mut Registry; 3] {
+        [&mut self.nacos, &mut self.eureka, &mut self.consul]
+    }
+
+    pub fn registry(&mut self, kind: Kind) -> &mut Registry {
+        self.registries_mut().into_iter().find(|registry| registry.kind == kind).unwrap()
+    }
+
+    pub fn has_open_sibling(&self) -> bool {
+        self.known_siblings.iter().any(|port| !self.closed_siblings.contains(port))
+    }
+
+    pub(super) fn serve(&mut self, call: &Call, now: Millis) -> CallResult {
+        if self.stopped_clusters.contains(&call.cluster) {
+            return refusal();
+        }
+        if let Some(kind) = kind_of(&call.cluster) {
+            return self.registry(kind).serve(call, now);
+        }
         match call.cluster.as_str() {
-            "nacos" => self.nacos.serve(call),
+            "siblings" => reply(if self.has_open_sibling() { 204 } else { 503 }, ""),
             "app" if self.app_is_stopped => refusal(),
             "app" => reply(if self.app_is_down { 503 } else { 200 }, ""),
             "admin" => {

@@ -1,10 +1,19 @@
 //! A downstream request, and what became of it.
 
 use lameduck::Millis;
-use lameduck::http::{Answer, Request, Verdict};
+use lameduck::http::{Answer, ReplyHead, Request, StreamId, Verdict};
 use serde_json::Value;
 
 use super::NodeId;
+
+/// Where Envoy takes a request that the gate relays.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Route {
+    /// The world follows it no further.
+    Unseen,
+    Siblings,
+    SecondLook,
+}
 
 #[derive(Clone)]
 pub struct Visit {
@@ -16,6 +25,7 @@ pub struct Visit {
     /// How long the app takes over it.
     pub lasts: Millis,
     pub is_websocket: bool,
+    pub route: Route,
 }
 
 impl Visit {
@@ -26,7 +36,12 @@ impl Visit {
 
     pub fn local(method: &'static str, path: &str) -> Self {
         let (path, peer) = (path.into(), "127.0.0.1:40000".into());
-        Self { method, path, peer, headers: Vec::new(), poll_body: None, lasts: 1, is_websocket: false }
+        let (headers, route) = (Vec::new(), Route::Unseen);
+        Self { method, path, peer, headers, poll_body: None, lasts: 1, is_websocket: false, route }
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(known, _)| *known == name).map(|(_, value)| value.as_str())
     }
 
     pub fn by(self, peer: &str) -> Self {
@@ -46,7 +61,7 @@ impl Request for Arrival<'_> {
         match name {
             ":method" => Some(self.0.method.into()),
             ":path" => Some(self.0.path.clone()),
-            _ => self.0.headers.iter().find(|(known, _)| *known == name).map(|(_, value)| value.clone()),
+            _ => self.0.header(name).map(String::from),
         }
     }
 
@@ -63,6 +78,21 @@ impl Request for Arrival<'_> {
     }
 }
 
+pub(super) struct Head {
+    pub is_event_stream: bool,
+    pub is_from_app: bool,
+}
+
+impl ReplyHead for Head {
+    fn is_event_stream(&self) -> bool {
+        self.is_event_stream
+    }
+
+    fn is_from_app(&self) -> bool {
+        self.is_from_app
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum State {
     Arriving,
@@ -72,6 +102,9 @@ pub enum State {
     Relayed(&'static str),
     /// The app has answered.
     Served,
+    ServedBySibling,
+    /// Relayed, and no sibling took it.
+    Returned,
     /// lameduck has answered.
     Answered(Answer),
     /// Reset before it reached the app.
@@ -91,11 +124,22 @@ pub struct Stream {
     pub since: Millis,
     /// Whether the app's reply got `x-lameduck: leaving`.
     pub is_marked_leaving: bool,
+    /// Each look of the gate at one relayed request is a stream of its own.
+    pub first_look: Option<StreamId>,
+    pub second_look: Option<StreamId>,
 }
 
 impl Stream {
+    pub(super) fn new(node: NodeId, visit: Visit, now: Millis) -> Self {
+        let (state, first_look, second_look) = (State::Arriving, None, None);
+        Self { node, visit, arrived_at: now, state, since: now, is_marked_leaving: false, first_look, second_look }
+    }
+
     pub fn is_open(&self) -> bool {
-        matches!(self.state, State::Held | State::InApp)
+        match self.state {
+            State::Relayed(_) => self.visit.route != Route::Unseen,
+            _ => matches!(self.state, State::Held | State::InApp),
+        }
     }
 
     pub fn answer(&self) -> &Answer {
@@ -122,7 +166,11 @@ impl Stream {
             (State::Arriving | State::Held, Verdict::Relay(reason)) => State::Relayed(reason),
             (State::Arriving | State::Held, Verdict::Answer(answer)) => State::Answered(answer),
             (State::Arriving | State::Held, Verdict::Reset) => State::Reset,
-            (State::InApp, Verdict::Reset) => State::Cut,
+            (State::InApp | State::Relayed("warmup"), Verdict::Reset) => State::Cut,
+            // A refusal tells the caller that it may send the request again.
+            (State::InApp | State::Relayed(_), verdict) => {
+                panic!("invariant 8: a request that an app may have got {verdict:?}")
+            }
             (state, verdict) => panic!("invariant 4: a request that is {state:?} got a second answer, {verdict:?}"),
         };
         self.since = now;

@@ -1,0 +1,162 @@
+//! The random events of a schedule: what callers, operators, the app and the registries do.
+
+use lameduck::http::RELAYED_HEADER;
+
+use crate::schedule::Schedule;
+use crate::setting::{OWN_IP, PEERS, SERVICES, one_in, one_of, peer};
+use crate::world::outside::kind_of;
+use crate::world::registry::Entry;
+use crate::world::stream::{Route, Visit};
+
+const EVENTS: usize = 20;
+
+/// With its weight.
+type Event = (usize, fn(&mut Schedule));
+
+const SIDECAR_TRAFFIC: [Event; 2] = [(30, Schedule::request), (18, Schedule::call_the_control_api)];
+const SIDECAR_FAULTS: [Event; 6] = [
+    (4, Schedule::abandon_a_request),
+    (5, |schedule| schedule.world.outside.app_is_down ^= true),
+    (4, |schedule| schedule.world.outside.app_is_stopped ^= true),
+    (3, |schedule| schedule.world.outside.flag_is_set ^= true),
+    (4, Schedule::close_or_open_a_sibling),
+    (2, Schedule::set_offline_or_online),
+];
+const GATEWAY_TRAFFIC: [Event; 2] = [(15, |_| {}), (10, Schedule::list_or_unlist_a_peer)];
+const FAULTS: [Event; 7] = [
+    (3, Schedule::list_or_unlist_a_peer),
+    (3, Schedule::stop_or_start_a_registry_node),
+    (2, Schedule::restart_a_registry),
+    (8, Schedule::reload_or_unload),
+    (3, Schedule::trap),
+    (3, Schedule::pause),
+    (3, Schedule::hang),
+];
+
+impl Schedule {
+    /// Each schedule has only some kinds of fault, so that those meet often.
+    pub fn play_random_events(&mut self) {
+        let (traffic, faults) =
+            if self.is_gateway() { (GATEWAY_TRAFFIC, &[][..]) } else { (SIDECAR_TRAFFIC, &SIDECAR_FAULTS[..]) };
+        let faults = faults.iter().chain(&FAULTS).filter(|_| self.world.random.bool());
+        let events: Vec<_> = faults.chain(&traffic).flat_map(|(weight, event)| vec![*event; *weight]).collect();
+        for _ in 0..EVENTS {
+            // Half of the events come on the heels of the last.
+            let longest = one_of(&[10, 500], &mut self.world.random);
+            let gap = self.world.random.u64(..longest);
+            self.run(gap);
+            one_of(&events, &mut self.world.random)(self);
+        }
+    }
+
+    fn plain_visit(&self, lasts: u64) -> Visit {
+        let route = if self.config.relay.second_look.0 { Route::SecondLook } else { Route::Siblings };
+        Visit { route, ..Visit::lasting(lasts) }
+    }
+
+    pub fn random_visit(&mut self) -> Visit {
+        let longest = one_of(&[50, 50, 1000, 8000], &mut self.world.random);
+        let lasts = self.world.random.u64(1..longest);
+        let visit = self.plain_visit(lasts);
+        let upload = |visit: Visit| visit.with_header("content-length", "2000000");
+        match self.world.random.u8(..16) {
+            0 => Visit { is_websocket: true, ..visit },
+            1 => visit.with_header(RELAYED_HEADER, "1"),
+            2 => upload(visit.with_header(RELAYED_HEADER, "11")),
+            3 => upload(visit),
+            4 if !self.config.gate.bypass.0.is_empty() => Visit { path: "/metrics".into(), ..visit },
+            _ => visit,
+        }
+    }
+
+    pub fn request(&mut self) {
+        let (gate, visit) = (self.any_node(), self.random_visit());
+        self.send(gate, visit);
+    }
+
+    pub fn random_command(&mut self, prefix: &str) -> Visit {
+        let (method, route) = match self.world.random.u8(..28) {
+            0..2 => ("POST", "/drain"),
+            2 => ("POST", "/drain?wait=false"),
+            3 => ("POST", "/drain?until=proxy"),
+            4 => ("POST", "/drain?restart=true"),
+            5 => ("POST", "/deregister"),
+            6..10 => ("POST", "/resume"),
+            10..17 => ("POST", "/ready"),
+            17 => ("POST", "/exited"),
+            18..25 => ("GET", "/health"),
+            _ => ("GET", "/status"),
+        };
+        Visit::local(method, &format!("{prefix}{route}"))
+    }
+
+    fn call_the_control_api(&mut self) {
+        let (node, prefix) = match self.config.control {
+            Some(_) => (self.any_node(), "/_lameduck"),
+            None => (self.any_control(), ""),
+        };
+        let visit = self.random_command(prefix);
+        self.send(node, visit);
+    }
+
+    fn abandon_a_request(&mut self) {
+        let open = self.open_streams(|node| !self.world.is_hung(node));
+        if let Some(id) = self.world.random.choice(open) {
+            self.world.abandon(id);
+        }
+    }
+
+    fn close_or_open_a_sibling(&mut self) {
+        let closed = one_of(&[&[][..], &PEERS[..1], &PEERS], &mut self.world.random);
+        self.world.outside.closed_siblings = closed.into();
+        self.note(format!("the closed siblings are {closed:?}"));
+    }
+
+    fn list_or_unlist_a_peer(&mut self) {
+        let services = if self.is_gateway() { &SERVICES[..] } else { &SERVICES[..1] };
+        let (service, port) = (one_of(services, &mut self.world.random), one_of(&PEERS, &mut self.world.random));
+        let is_listed = self.world.random.bool();
+        for registry in self.world.outside.registries_mut() {
+            match is_listed {
+                true => registry.entries.insert(peer(service, port), Entry::callable()),
+                false => registry.entries.remove(&peer(service, port)),
+            };
+        }
+        self.checks.note_peers(&self.world);
+        self.note(format!("{service} at {port} is listed: {is_listed}"));
+    }
+
+    fn set_offline_or_online(&mut self) {
+        let is_offline = !one_in(3, &mut self.world.random);
+        self.set_offline(is_offline);
+        self.checks.reach("set offline by an operator");
+        self.note(format!("an operator has the instance offline: {is_offline}"));
+    }
+
+    pub fn set_offline(&mut self, is_offline: bool) {
+        let entries = self.world.outside.registries_mut().into_iter().flat_map(|registry| &mut registry.entries);
+        entries.filter(|((_, ip, _), _)| ip == OWN_IP).for_each(|(_, entry)| entry.is_offline = is_offline);
+    }
+
+    fn any_registry_cluster(&mut self) -> String {
+        let servers = self.config.server.iter().chain(self.config.other_registries.iter().map(|(server, _)| server));
+        let clusters: Vec<_> = servers.flat_map(|server| &server.clusters).collect();
+        one_of(&clusters, &mut self.world.random).clone()
+    }
+
+    fn stop_or_start_a_registry_node(&mut self) {
+        let cluster = self.any_registry_cluster();
+        if self.world.outside.stopped_clusters.pop().is_none() {
+            self.world.outside.stopped_clusters.push(cluster);
+        }
+        self.note(format!("the stopped clusters are {:?}", self.world.outside.stopped_clusters));
+    }
+
+    fn restart_a_registry(&mut self) {
+        let cluster = self.any_registry_cluster();
+        self.world.outside.registry(kind_of(&cluster).unwrap()).restart();
+        self.checks.note_peers(&self.world);
+        self.checks.reach("registry restarted");
+        self.note(format!("{cluster} restarts empty"));
+    }
+}

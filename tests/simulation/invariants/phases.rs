@@ -1,0 +1,163 @@
+//! Why a phase may change, and when.
+
+use lameduck::Millis;
+use lameduck::config::Action;
+use lameduck::http::CallResult;
+use lameduck::lifecycle::{AppState, Phase};
+
+use super::{Checks, States, route};
+use crate::world::{Input, Turn, World};
+
+/// A sibling's answer shortens the wait for this long.
+const SIBLING_ANSWER_HOLDS: Millis = 1000;
+
+/// Each time is the last at which it was so.
+#[derive(Default)]
+pub(super) struct Past {
+    pub serving: Millis,
+    pub app_starting: Millis,
+    pub gate_shut: Millis,
+    pub sibling_answered: Option<Millis>,
+    pub departing_since: Millis,
+    pub draining_since: Millis,
+    /// Whether this departure began as a restart in place, and has not been made a real one.
+    pub is_for_restart: bool,
+    /// How often each phase was entered.
+    pub entries: [usize; 6],
+    /// Where the counts of this departure begin, unless a trap or a race has blurred them.
+    pub counts_from: Option<usize>,
+    /// The probes of this departure that failed, other than by a timeout. A refusal or an exit is enough by itself.
+    signs_of_restart: u32,
+    failed_probes: u32,
+}
+
+impl Checks {
+    fn failure_threshold(&self) -> u32 {
+        self.config.readiness.as_ref().map_or(0, |readiness| readiness.failure_threshold.0)
+    }
+
+    pub(super) fn note_probe(&mut self, result: &CallResult) {
+        self.past.failed_probes += u32::from(!result.as_ref().is_ok_and(|reply| reply.status < 300));
+        self.past.signs_of_restart += match result {
+            Ok(reply) if reply.status == 504 || reply.status < 300 => 0,
+            Ok(reply) if reply.body.starts_with(b"upstream connect error") => self.failure_threshold(),
+            _ => 1,
+        };
+    }
+
+    pub(super) fn check_phases(&mut self, states: &[States], turns: &[Turn], world: &World) {
+        // The routes that were called and the clusters that answered.
+        let causes = turns.iter().filter_map(|Turn(_, input)| match *input {
+            Input::Request(id) => Some(route(world.stream(id))),
+            Input::Result(index) => Some(&world.callouts[index].call.cluster),
+            Input::Tick | Input::Leave => None,
+        });
+        let caused_by = |names: &[&str]| causes.clone().any(|cause| names.iter().any(|name| cause.starts_with(name)));
+        for state in states {
+            let past = &mut self.past;
+            if state.0 == Phase::Serving {
+                past.serving = world.now;
+            }
+            if state.1 == AppState::Starting {
+                past.app_starting = world.now;
+            }
+            if self.action(*state) != Action::Pass {
+                self.past.gate_shut = world.now;
+            }
+        }
+        if caused_by(&["/exited"]) {
+            self.past.signs_of_restart += self.failure_threshold();
+        }
+        for pair in states.windows(2).filter(|pair| pair[0].0 != pair[1].0) {
+            let (from, to) = (pair[0].0, pair[1].0);
+            let is_proper = self.is_proper(from, to, &caused_by);
+            assert!(
+                is_proper,
+                "invariant 6: {from:?} became {to:?} with no cause but {:?}",
+                causes.collect::<Vec<_>>()
+            );
+            if to == Phase::Draining {
+                self.past.is_for_restart = from != Phase::Leaving && caused_by(&["/drain?restart"]);
+                self.check_wait_for_callers(from, pair[1].1, world.now);
+            }
+            self.note_transition(from, to, turns.len() == 1, world);
+        }
+        let mut departure = states.iter().skip_while(|(phase, _)| !phase.is_departing());
+        let is_under_way = matches!(states[states.len() - 1].0, Phase::Leaving | Phase::Draining);
+        if self.past.is_for_restart && caused_by(&["/drain", "/deregister", "admin"]) && states.len() == 1 {
+            self.deadlines.drain = None;
+        }
+        if is_under_way
+            && turns.len() == 1
+            && caused_by(&["/drain"])
+            && departure.all(|(phase, _)| phase.is_departing())
+        {
+            self.note_drain(world.now);
+        }
+    }
+
+    /// Invariant 6: only its proper cause changes a phase. A reload, a trap and the registry never do.
+    fn is_proper(&mut self, from: Phase, to: Phase, caused_by: &dyn Fn(&[&str]) -> bool) -> bool {
+        match (from, to) {
+            (Phase::Leaving, Phase::Draining) | (Phase::Draining, Phase::Drained) => true,
+            (Phase::Starting | Phase::Unready, Phase::Serving) => caused_by(&["/ready", "app"]),
+            (Phase::Serving, Phase::Unready) => {
+                caused_by(&["app"]) && self.past.failed_probes >= self.failure_threshold()
+            }
+            (Phase::Starting, Phase::Draining) => caused_by(&["/drain", "admin"]),
+            (Phase::Serving | Phase::Unready, Phase::Draining) => caused_by(&["/drain?restart"]),
+            (Phase::Serving | Phase::Unready, Phase::Starting) => caused_by(&["/exited"]),
+            (_, Phase::Leaving) => !from.is_departing() && caused_by(&["/drain", "/deregister", "admin"]),
+            (_, Phase::Starting) => {
+                // A timeout is never a restart.
+                let has_restarted = caused_by(&["app"]) && self.past.signs_of_restart >= self.failure_threshold();
+                if has_restarted {
+                    self.reach("restart seen by the probe");
+                }
+                has_restarted || caused_by(&["/resume", "/ready", "admin"])
+            }
+            (_, Phase::Serving) => caused_by(&["/ready"]),
+            _ => false,
+        }
+    }
+
+    /// Invariant 7: the gate stays open while callers may have the instance in their caches.
+    fn check_wait_for_callers(&mut self, from: Phase, app: AppState, now: Millis) {
+        let (drain, past) = (&self.config.drain, &self.past);
+        let has_waited = self.listings.callable_at.is_none_or(|at| now >= at + drain.min_wait);
+        let is_overdue = from == Phase::Leaving && now >= past.departing_since + drain.max_wait;
+        let has_exited = from == Phase::Leaving && app == AppState::Starting;
+        let has_sibling = past.sibling_answered.is_some_and(|at| now <= at + SIBLING_ANSWER_HOLDS);
+        let is_excused = is_overdue || has_exited || has_sibling || past.is_for_restart;
+        assert!(has_waited || is_excused, "invariant 7: the gate closed before min_wait had passed");
+        if has_sibling && !has_waited {
+            self.reach("wait cut short for a sibling");
+        }
+    }
+
+    fn note_transition(&mut self, from: Phase, to: Phase, is_alone: bool, world: &World) {
+        self.reach(from.name());
+        self.reach(to.name());
+        self.past.entries[to as usize] += 1;
+        match (from.is_departing(), to.is_departing()) {
+            (false, true) => {
+                self.past.departing_since = world.now;
+                self.past.counts_from = is_alone.then_some(world.counted.len());
+                self.past.signs_of_restart *= u32::from(!is_alone);
+            }
+            (true, false) => {
+                self.reach("coming back");
+                (self.past.counts_from, self.past.is_for_restart, self.deadlines.drain) = (None, false, None);
+                self.past.app_starting = world.now;
+                self.listings.note_return();
+            }
+            _ => {}
+        }
+        match to {
+            Phase::Serving => self.past.failed_probes = 0,
+            Phase::Draining => self.past.draining_since = world.now,
+            Phase::Drained => self.deadlines.drain = None,
+            _ => {}
+        }
+    }
+}

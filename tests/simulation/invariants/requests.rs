@@ -1,0 +1,126 @@
+//! What may become of a caller's request.
+
+use lameduck::Millis;
+use lameduck::config::Action;
+use lameduck::http::{RELAYED_HEADER, StreamId};
+use lameduck::lifecycle::{AppState, Phase};
+
+use super::{Checks, States, is_gated};
+use crate::world::World;
+use crate::world::stream::{State, Stream};
+
+/// A report of stalled requests counts for this long.
+const REPORT_LIFETIME: Millis = 3000;
+
+impl Checks {
+    pub(super) fn action(&self, states: States) -> Action {
+        match states {
+            (Phase::Draining | Phase::Drained, _) => self.config.gate.draining,
+            (_, AppState::Starting) => self.config.gate.starting,
+            (_, AppState::Ready) => Action::Pass,
+            (_, AppState::Unready) => self.config.gate.unready,
+        }
+    }
+
+    /// The gate's action follows from both states. So an open gate turns nothing away, whatever the registry does
+    /// (invariant 5), and a shut one lets nothing in.
+    pub(super) fn check_verdict(&mut self, id: StreamId, states: &[States], world: &World) {
+        let (stream, now) = (world.stream(id), world.now);
+        let may = |wanted| states.iter().any(|states| self.action(*states) == wanted);
+        let may_wait = may(Action::Stall) || may(Action::Relay);
+        let was_in = |wanted| states.iter().any(|(phase, _)| *phase == wanted);
+        let was_stalled = self.stalled.contains(&id);
+        let (situation, is_proper) = match stream.state {
+            State::InApp if was_stalled => ("stalled request passed", may(Action::Pass)),
+            State::InApp => ("request passed", may(Action::Pass) || self.may_be_behind(stream, now)),
+            State::Held => ("request stalled", may_wait),
+            State::Relayed("warmup") => {
+                ("request spared a cold app", was_in(Phase::Serving) && self.may_spare(stream, now))
+            }
+            State::Relayed(_) if was_stalled => ("stalled request relayed", may(Action::Relay)),
+            State::Relayed(_) => ("request relayed", may(Action::Relay)),
+            State::Reset => ("request reset", may(Action::Reset)),
+            State::Cut => {
+                let is_due = stream.visit.is_websocket
+                    || now >= self.past.draining_since + self.config.drain.timeout
+                    || self.may_seem_dead(stream.node, now);
+                assert!(is_due, "invariant 7: request {id} was cut before drain.timeout");
+                ("request cut", was_in(Phase::Draining) || was_in(Phase::Drained))
+            }
+            _ if may(Action::Reject) && !was_stalled => ("request refused", true),
+            _ => {
+                let is_due = self.has_waited_enough(stream, world) || (!was_stalled && self.has_no_room(world));
+                let is_for_another = may(Action::Relay) && self.has_another_sibling(stream);
+                assert!(is_due || is_for_another, "invariant 7: request {id} was refused, and could have waited");
+                ("waiting request refused", states.iter().any(|states| self.action(*states) != Action::Pass))
+            }
+        };
+        assert!(is_proper, "invariant 5: request {id} is {:?} in {states:?}", stream.state);
+        // It would go round the closed siblings, each of which tries it again.
+        let is_passed_on = matches!(stream.state, State::Relayed(_)) && self.has_another_sibling(stream);
+        assert!(
+            !is_passed_on,
+            "invariant 8: request {id} came from a sibling that can retry it, and was relayed again"
+        );
+        if !may(Action::Pass) && was_in(Phase::Leaving) {
+            self.reach("gate shut while leaving");
+        }
+        if stream.first_look.is_some() {
+            self.reach("second look");
+        }
+        if stream.state == State::Held {
+            self.stalled.push(id);
+        }
+        self.reach(situation);
+    }
+
+    /// A gate that is wide open looks at the state only at its ticks.
+    fn may_be_behind(&self, stream: &Stream, now: Millis) -> bool {
+        self.last_ticks.get(&stream.node).is_none_or(|tick| *tick <= self.past.serving)
+            && now <= self.past.serving.max(self.awake_at(stream.node)) + self.news_delay
+    }
+
+    fn may_spare(&self, stream: &Stream, now: Millis) -> bool {
+        let is_cold =
+            self.config.warmup.as_ref().is_some_and(|warmup| now < self.past.app_starting + warmup.duration.0);
+        // Any header here says that it is large, or has been relayed.
+        is_cold && stream.visit.headers.is_empty()
+    }
+
+    /// Whether the sidecar that sent it here can send it elsewhere.
+    fn has_another_sibling(&self, Stream { visit, .. }: &Stream) -> bool {
+        let is_oversized = visit.header("content-length").is_some() && self.config.relay.second_look.0;
+        visit.header(RELAYED_HEADER).is_some() && !is_oversized
+    }
+
+    fn has_waited_enough(&self, stream: &Stream, world: &World) -> bool {
+        let first = stream.first_look.map_or(stream, |id| world.stream(id));
+        world.now >= first.arrived_at + self.config.gate.stall_timeout.0
+    }
+
+    fn has_no_room(&self, world: &World) -> bool {
+        let stalled = self.stalled.iter().map(|id| world.stream(*id));
+        let reported =
+            stalled.filter(|stream| stream.state == State::Held || world.now < stream.since + REPORT_LIFETIME);
+        // One more may be in the middle of being judged.
+        reported.count() + 1 >= self.config.gate.max_stalled.0 as usize
+    }
+
+    /// Invariant 1. Nothing can count or cut the requests of a dead VM, so they are only owed `drain.timeout`.
+    pub(super) fn check_app_is_empty(&mut self, world: &World) {
+        for id in self.open_streams.clone() {
+            let stream @ Stream { node, state, .. } = world.stream(id);
+            // A warm-up's route falls back to the app.
+            if !is_gated(stream) || !matches!(state, State::InApp | State::Relayed("warmup")) {
+                continue;
+            }
+            let owed_from = self.last_ticks.get(node).map_or(0, |tick| *tick).min(self.past.draining_since);
+            let is_excused = match world.is_alive(*node) {
+                true => self.may_seem_dead(*node, world.now),
+                false => world.now >= owed_from + self.config.drain.timeout,
+            };
+            assert!(is_excused, "invariant 1: drained while request {id} on node {node} is in the app");
+            self.reach(if world.is_alive(*node) { "worker hung through a drain" } else { "request outlived its VM" });
+        }
+    }
+}

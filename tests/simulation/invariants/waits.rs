@@ -1,0 +1,55 @@
+//! Invariant 4: every wait ends. The world itself refuses a second answer.
+
+use lameduck::{Millis, SECOND};
+
+use super::{Checks, SLACK, is_gated, route};
+use crate::setting::REGISTRY_TIMEOUT;
+use crate::world::World;
+use crate::world::stream::State;
+
+#[derive(Default)]
+pub(super) struct Deadlines {
+    pub drain: Option<Millis>,
+    excused_until: Millis,
+}
+
+impl Checks {
+    /// A disturbance that may delay a drain by this much.
+    pub fn disturb(&mut self, situation: &'static str, delay: Millis, now: Millis) {
+        // Without a leader to ring them, gates find the news by themselves.
+        self.news_delay = SLACK;
+        self.deadlines.excused_until = self.deadlines.excused_until.max(now) + delay;
+        if let Some(deadline) = &mut self.deadlines.drain {
+            *deadline += delay;
+            self.reach(situation);
+        }
+    }
+
+    pub(super) fn note_drain(&mut self, now: Millis) {
+        self.deadlines.drain.get_or_insert(now.max(self.deadlines.excused_until) + self.config.budget() + SLACK);
+    }
+
+    pub(super) fn check_waits(&self, world: &World) {
+        assert!(self.deadlines.drain.is_none_or(|end| world.now <= end), "invariant 4: a drain outlasts its budget");
+        let streams = self.open_streams.iter().map(|id| world.stream(*id));
+        for stream in streams.filter(|stream| stream.state == State::Held) {
+            let limit = match route(stream) {
+                "/orders" => self.config.gate.stall_timeout.0,
+                "/drain" | "/drain?restart=true" => self.config.budget() + 10 * SECOND,
+                "/drain?until=proxy" => self.config.proxy_budget() + 10 * SECOND,
+                // Eureka's peers get 3 s to copy a heartbeat.
+                "/deregister" => 5 * REGISTRY_TIMEOUT + 3 * SECOND,
+                "/v3/discovery:endpoints" => 20 * SECOND,
+                _ => 0,
+            };
+            // A gate that was frozen gets to run first.
+            let is_late = |due: Millis, slack| world.now > due.max(self.awake_at(stream.node)) + slack;
+            let (path, since) = (&stream.visit.path, stream.arrived_at);
+            assert!(!is_late(since + limit, SLACK), "invariant 4: {path} from {since} has no answer");
+            assert!(
+                !is_gated(stream) || !is_late(self.past.gate_shut, self.news_delay),
+                "invariant 7: an open gate holds a request"
+            );
+        }
+    }
+}
