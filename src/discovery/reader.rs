@@ -202,8 +202,10 @@ impl ListReader {
         if config.instance.is_none() && known.is_some() && watch.is_newly_empty(grace, step.now) {
             return;
         }
-        if known.is_none_or(|known| known.version != list.version)
-            && lists.list(service).update(store, step, &mut |stored, _| stored.clone_from(&list))
+        // The catalog does not tell what the record holds: a former leader may have written it, and published nothing.
+        let record = watch.record.get_or_insert_with(|| lists.list(service));
+        if record.update(store, step, &mut |stored, _| stored.clone_from(&list))
+            && known.is_none_or(|known| known.version != list.version)
         {
             self.unpublished.insert(service.into(), list.digest());
         }

@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::catalog::Endpoint;
+use super::catalog::{Endpoint, EndpointList};
 use crate::Millis;
+use crate::shared::Record;
 
 /// In a fixed order and without repeats, so that the same instances give the same version.
 pub(super) type Endpoints = BTreeMap<(IpAddr, u16), Endpoint>;
@@ -18,6 +19,8 @@ pub(super) struct Watch {
     pub is_doubted: bool,
     /// How often in a row a read was repeated without a pause.
     pub quick_retries: usize,
+    /// Kept, so that it is parsed only when another node has written it.
+    pub record: Option<Record<EndpointList>>,
     /// Instances from before a failed read that the registry has not listed since.
     awaited: Vec<Endpoint>,
     awaited_until: Millis,
