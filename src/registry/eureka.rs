@@ -99,10 +99,13 @@ impl Codec for Eureka {
             }
             (Query::Beat(_), 404) => Meaning::Forgotten,
             (Query::Verify(_), 200) => Meaning::StillListed,
-            (Query::Login, 200 | 404) => {
-                let is_eureka = reply.json().is_some_and(|document| field(&document, &["applications"]).is_object());
-                session.trust.settle(is_eureka, now)
-            }
+            (Query::Login, 404) => session.trust.settle(false, now),
+            (Query::Login, 200) => match reply.json().filter(|document| field(document, &["applications"]).is_object())
+            {
+                Some(_) => session.trust.settle(true, now),
+                // A proxy's page may be gone in a moment, and a verdict lasts.
+                None => Meaning::Failed(UNEXPECTED_REPLY),
+            },
             (Query::List(_), 404) => {
                 session.trust.require(EVERY_LIST, UNEXPECTED_REPLY, now).err().unwrap_or(Meaning::Hosts(Vec::new()))
             }
