@@ -82,7 +82,7 @@ impl Lifecycle {
         let has_lingered = departure.removed_at.is_some()
             && self.last_removal.is_none_or(|removal| now >= removal + self.settings.linger);
         let is_idle = reports.total(|report| report.relaying + report.stalled) == 0
-            && reports.is_quiet_for(PROXY_QUIET, self.state.round, departure.since);
+            && self.is_quiet_for(PROXY_QUIET, departure, reports, now);
         let is_overdue = departure.asked_at.is_some_and(|asked_at| now >= asked_at + self.settings.proxy_budget);
         // With neither an app nor a sibling, lingering would only put the next start off.
         let serves_nobody = self.app_has_exited && !self.settings.has_sibling;
@@ -107,6 +107,11 @@ impl Lifecycle {
         } else if self.current_departure().is_some_and(|departure| departure.by_trigger) {
             self.resume("the trigger flag was cleared", step);
         }
+    }
+
+    /// Just after a pause, no gate has a report that counts, and callers have had no time to be heard.
+    pub(super) fn is_quiet_for(&self, span: Millis, departure: &Departure, reports: &Reports, now: Millis) -> bool {
+        (span == 0 || self.lease.is_steady(now)) && reports.is_quiet_for(span, self.state.round, departure.since)
     }
 
     /// Whether a drain was asked and has not ended, its hooks included.

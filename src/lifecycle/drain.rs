@@ -73,7 +73,7 @@ impl Lifecycle {
         if self.app_has_exited {
             return Some("the app has exited".into());
         }
-        let is_quiet = reports.is_quiet_for(wait.quiet, self.state.round, departure.since);
+        let is_quiet = self.is_quiet_for(wait.quiet, departure, reports, now);
         let max_wait = Span(self.settings.max_wait);
         match departure.removed_at {
             Some(removed_at) if now >= removed_at + wait.min_wait && is_quiet => Some("the wait is over".into()),

@@ -116,3 +116,24 @@ fn a_pause_after_the_leader_left_is_not_taken_for_a_filter_taken_out() {
     sidecar.run(2000);
     assert_eq!(sidecar.phase(), "drained");
 }
+
+#[test]
+fn a_pause_is_not_taken_for_a_lull() {
+    let mut waiting = Sidecar::serving(json!({ "drain": { "max_wait": "1m" } }));
+    waiting.begin("/drain");
+    waiting.run(1000);
+    waiting.pause(4000);
+    for _ in 0..30 {
+        waiting.run(100);
+        waiting.request(1, 10);
+    }
+    assert_eq!(waiting.phase(), "leaving");
+
+    let mut drained = Sidecar::drained(json!({ "gate": { "draining": "stall", "stall_timeout": "10s" } }));
+    let (request, drain) = (drained.request(1, 10), drained.begin("/drain?until=proxy"));
+    drained.run(500);
+    drained.pause(4000);
+    let control = drained.control;
+    wake_first(&mut drained, control);
+    assert_eq!((drained.answer_to(drain).0, drained.stream(request).refused_in()), (200, Some("drained")));
+}
