@@ -42,6 +42,7 @@ pub(crate) struct Entry {
     pub(super) beats_until_audit: u32,
     pub(super) unsettled_until: Millis,
     pub(super) sweep_until: Millis,
+    /// 0 once a write from after that time has been accepted.
     pub(super) rewrite_until: Millis,
     pub(super) watch_until: Millis,
     pub(super) renewal_due: Millis,

@@ -17,7 +17,7 @@ use crate::{Millis, SECOND};
 const UNSETTLED_TIMEOUTS: Millis = 3;
 /// For this long, a removal is repeated.
 const SWEEP_TIMEOUTS: Millis = 20;
-/// For this long, a live entry is renewed by writing it whole.
+/// For this long and once more, a live entry is renewed by writing it whole.
 const REWRITE_TIMEOUTS: Millis = 10;
 /// The pace of those repeats.
 const REPEAT_INTERVAL: Millis = SECOND;
@@ -196,7 +196,13 @@ impl Entry {
 
     fn on_done(&mut self, presence: Presence, sent_at: Millis, now: Millis) {
         match self.task {
-            Task::Write | Task::Adjust => self.on_written(presence, now),
+            Task::Write | Task::Adjust => {
+                // The window may pass without one write, as when the registry is down.
+                if sent_at >= self.rewrite_until {
+                    self.rewrite_until = 0;
+                }
+                self.on_written(presence, now);
+            }
             Task::Beat | Task::Audit => {
                 self.relapses = 0;
                 self.on_renewed(presence, now);
@@ -227,14 +233,14 @@ impl Entry {
         match presence {
             Presence::Up if profile.writes_twice && !existed => self.plan(Task::Adjust, now),
             Presence::Up if profile.beats_after_write => self.plan(Task::Beat, now),
-            _ => self.plan_upkeep(presence, now),
+            _ => self.plan_upkeep(presence),
         }
     }
 
     fn on_renewed(&mut self, presence: Presence, now: Millis) {
         self.count_renewal(now);
         self.note_renewal(now);
-        self.plan_upkeep(presence, now);
+        self.plan_upkeep(presence);
     }
 
     fn count_renewal(&mut self, now: Millis) {
@@ -267,12 +273,12 @@ impl Entry {
 
     fn plan_after_audit(&mut self, reads_again: bool, presence: Presence, step: &mut Step) {
         self.audit_due = reads_again.then(|| step.now + self.pause(self.sight.misses, step));
-        self.plan_upkeep(presence, step.now);
+        self.plan_upkeep(presence);
     }
 
-    fn plan_upkeep(&mut self, presence: Presence, now: Millis) {
+    fn plan_upkeep(&mut self, presence: Presence) {
         // On r-nacos a heartbeat re-creates a lost entry as enabled, and on Nacos it makes an entry healthy.
-        let must_write = now < self.rewrite_until || (presence != Presence::Up && self.keeps_only_offline());
+        let must_write = self.rewrite_until > 0 || (presence != Presence::Up && self.keeps_only_offline());
         match self.audit_due.filter(|due| *due < self.renewal_due) {
             Some(due) => self.plan(Task::Audit, due),
             None => self.plan(if must_write { Task::Write } else { Task::Beat }, self.renewal_due),

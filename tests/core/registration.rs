@@ -117,3 +117,61 @@ fn a_lasting_fault_is_logged_at_a_limited_rate() {
     sidecar.run(45_000);
     assert_eq!(sidecar.logs.iter().filter(|(_, line)| line.contains("HTTP 503")).count(), 2);
 }
+
+#[test]
+fn a_late_write_is_undone_even_if_its_window_passes_without_a_call() {
+    let mut sidecar = Sidecar::new(json!({ "readiness": null, "registry": { "kind": "eureka", "cluster": "eureka" } }));
+    // `STARTING` lands after `UP`, and after the last call that gets through.
+    sidecar.disturb("eureka", Fate::slow(1400));
+    sidecar.run_until("a call", |sidecar| !sidecar.callouts.is_empty());
+    sidecar.heal();
+    sidecar.post("/ready");
+    sidecar.run_until("UP", |sidecar| sidecar.outside.eureka.callable_ports() == [8080]);
+    sidecar.run(20);
+    sidecar.pause(10_000);
+    assert!(sidecar.outside.eureka.callable_ports().is_empty());
+    sidecar.run(6000);
+    assert_eq!(sidecar.outside.eureka.callable_ports(), [8080]);
+}
+
+#[test]
+fn health_waits_until_an_instance_that_was_taken_out_is_listed_again() {
+    for kind in ["nacos", "eureka", "consul"] {
+        for has_exited in [false, true] {
+            let mut sidecar = Sidecar::serving(json!({ "registry": { "kind": kind, "cluster": kind } }));
+            sidecar.outside.app_is_down = true;
+            if has_exited {
+                sidecar.begin("/exited");
+            }
+            sidecar.run(1500);
+            sidecar.disturb(kind, Fate::refused());
+            sidecar.outside.app_is_down = false;
+            sidecar.run_to("serving");
+            assert_eq!(sidecar.get("/health").0, 503, "{kind}");
+            sidecar.heal();
+            sidecar.run(1500);
+            assert_eq!(sidecar.get("/health").0, 200, "{kind}");
+        }
+    }
+}
+
+#[test]
+fn an_unready_spell_while_the_registry_is_down_does_not_end_the_health() {
+    let mut sidecar = Sidecar::serving(json!({}));
+    sidecar.disturb("nacos", Fate::refused());
+    sidecar.outside.app_is_down = true;
+    sidecar.run_to("unready");
+    sidecar.outside.app_is_down = false;
+    sidecar.run_to("serving");
+    assert_eq!((sidecar.get("/health").0, sidecar.callable_ports()), (200, vec![8080]));
+}
+
+#[test]
+fn one_page_from_a_proxy_does_not_hold_up_a_removal_from_eureka() {
+    let mut sidecar = Sidecar::serving(json!({ "registry": { "kind": "eureka", "cluster": "eureka" } }));
+    let mut page = Some(reply(200, "<html>"));
+    sidecar.network =
+        Box::new(move |call| page.take_if(|_| call.path.contains("/vips/")).map_or(Fate::PROMPT, Fate::intercepted));
+    assert_eq!(sidecar.post("/deregister").0, 200);
+    assert!(sidecar.has_logged("check of an empty list"));
+}

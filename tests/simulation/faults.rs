@@ -92,6 +92,7 @@ impl Schedule {
             self.note(format!("a pause of {span}"));
             self.checks.note_pause(None, span, self.world.now);
             self.world.pause(span);
+            self.check(&[]);
             let since = self.world.now - REGISTRY_LEASE;
             self.world.outside.registries_mut().into_iter().for_each(|registry| registry.expire(since));
         }
