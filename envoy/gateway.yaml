@@ -113,7 +113,10 @@ static_resources:
                           function envoy_on_request(request)
                             local body = request:headers():get(":path") == "/v3/discovery:endpoints" and request:body()
                             if body then
-                              request:streamInfo():dynamicMetadata():set("lameduck", "poll", body:getBytes(0, body:length()))
+                              -- Envoy's list of its extensions is 75 KB, which a held poll would keep twice.
+                              local poll = body:getBytes(0, body:length()):gsub('"extensions":%b[]', '"extensions":[]')
+                              request:streamInfo():dynamicMetadata():set("lameduck", "poll", poll)
+                              body:setBytes("")
                             end
                           end
                   - name: lameduck
@@ -132,6 +135,7 @@ static_resources:
                           value:
                             role: discovery
                             registry: { kind: nacos, cluster: registry }
+                            discovery: { interval: 500ms }
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router

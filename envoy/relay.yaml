@@ -145,10 +145,13 @@ static_resources:
                               num_retries: 10000
                               retry_back_off: { base_interval: 0.001s, max_interval: 0.02s }
 
-                        # The paths of gate.bypass ask about this app, so no sibling may answer them.
+                        # The paths of gate.bypass ask about this app, so no sibling may answer them. Envoy skips the gate
+                        # for them, which spares the gate reading every request's path.
                         - match:
                             prefix: /actuator/
                             headers: [{ name: x-lameduck-peer, string_match: { safe_regex: { regex: '127\.0\.0\.1|::1' } } }]
+                          typed_per_filter_config: &no_gate
+                            lameduck: { "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true }
                           request_headers_to_remove: *own_headers
                           request_headers_to_add:
                             - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
@@ -156,32 +159,45 @@ static_resources:
                           response_headers_to_remove: [x-lameduck-refused]
                           route: { cluster: app, timeout: 0s }
                         - match: { prefix: /actuator/ }
+                          typed_per_filter_config: *no_gate
                           request_headers_to_remove: *own_headers
                           request_headers_to_add: [*append_caller]
                           response_headers_to_remove: [x-lameduck-refused]
                           route: { cluster: app_remote, timeout: 0s }
 
                         # A sibling sent this one, and will itself try another if the app has crashed.
-                        - match:
+                        # A drain closes the streams of a route named lameduck_stream… early, as it does WebSockets.
+                        - name: lameduck_stream_relayed
+                          match:
                             prefix: /
-                            headers: [{ name: x-lameduck-relayed, present_match: true }]
+                            headers:
+                              - &relayed { name: x-lameduck-relayed, present_match: true }
+                              - &event_stream { name: accept, string_match: { contains: text/event-stream } }
+                          request_headers_to_remove: *own_headers
+                          request_headers_to_add: [*append_caller]
+                          response_headers_to_remove: [x-lameduck-refused]
+                          route: { cluster: app_remote, timeout: 0s }
+                        - match: { prefix: /, headers: [*relayed] }
                           request_headers_to_remove: *own_headers
                           request_headers_to_add: [*append_caller]
                           response_headers_to_remove: [x-lameduck-refused]
                           route: { cluster: app_remote, timeout: 0s }
 
                         # The gate is open. If the app has crashed, every second attempt goes to a sibling.
-                        - match:
+                        - name: lameduck_stream_local
+                          match:
                             prefix: /
-                            headers: [{ name: x-lameduck-peer, string_match: { safe_regex: { regex: '127\.0\.0\.1|::1' } } }]
+                            headers:
+                              - *event_stream
+                              - &local { name: x-lameduck-peer, string_match: { safe_regex: { regex: '127\.0\.0\.1|::1' } } }
                           request_headers_to_remove: *own_headers
                           # The app sees a local caller's own address, so a local proxy's list stays as it is.
-                          request_headers_to_add:
+                          request_headers_to_add: &name_caller
                             - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
                               append_action: ADD_IF_ABSENT
                           response_headers_to_remove: [x-lameduck-refused]
                           response_headers_to_add: *refusal_of_hop
-                          route:
+                          route: &covered_local
                             cluster: app_then_hop
                             timeout: 0s
                             retry_policy: &crash_cover
@@ -191,12 +207,25 @@ static_resources:
                               num_retries: 15
                               retry_back_off: { base_interval: 0.001s, max_interval: 0.5s }
                               retry_priority: *next_priority
+                        - name: lameduck_stream
+                          match: { prefix: /, headers: [*event_stream] }
+                          request_headers_to_remove: *own_headers
+                          request_headers_to_add: [*append_caller]
+                          response_headers_to_remove: [x-lameduck-refused]
+                          response_headers_to_add: *refusal_of_hop
+                          route: &covered { cluster: app_remote_then_hop, timeout: 0s, retry_policy: *crash_cover }
+                        - match: { prefix: /, headers: [*local] }
+                          request_headers_to_remove: *own_headers
+                          request_headers_to_add: *name_caller
+                          response_headers_to_remove: [x-lameduck-refused]
+                          response_headers_to_add: *refusal_of_hop
+                          route: *covered_local
                         - match: { prefix: / }
                           request_headers_to_remove: *own_headers
                           request_headers_to_add: [*append_caller]
                           response_headers_to_remove: [x-lameduck-refused]
                           response_headers_to_add: *refusal_of_hop
-                          route: { cluster: app_remote_then_hop, timeout: 0s, retry_policy: *crash_cover }
+                          route: *covered
                 http_filters: &gate
                   - name: lameduck
                     typed_config:
@@ -224,8 +253,8 @@ static_resources:
                               service: orders
                               ip: "${INSTANCE_IP}"
                               port: 8080
-                            gate: { starting: relay, unready: relay, draining: relay, bypass: [/actuator/] }
-                            drain: { inspect_replies: true, wait_with_sibling: 0s }
+                            gate: { starting: relay, unready: relay, draining: relay }
+                            drain: { wait_with_sibling: 0s }
                             hooks:
                               serving: [{ cluster: admin, path: /healthcheck/ok, timeout: 1s }]
                               leaving: [{ cluster: admin, path: /healthcheck/fail, timeout: 1s }]
@@ -363,11 +392,23 @@ static_resources:
                           request_headers_to_add: *count_the_hop
                           response_headers_to_add: *refusal_of_sibling
                           route: *to_siblings
-                        - match: { prefix: /, headers: [{ name: x-lameduck-peer, string_match: { safe_regex: { regex: '127\.0\.0\.1|::1' } } }] }
+                        - name: lameduck_stream_local
+                          match: { prefix: /, headers: [*event_stream, *local] }
                           request_headers_to_remove: *own_headers
                           response_headers_to_remove: [x-lameduck-refused]
                           route: { cluster: app, timeout: 0s }
-                        - match: { prefix: / }
+                        - name: lameduck_stream
+                          match: { prefix: /, headers: [*event_stream] }
+                          request_headers_to_remove: *own_headers
+                          response_headers_to_remove: [x-lameduck-refused]
+                          route: { cluster: app_remote, timeout: 0s }
+                        - name: local
+                          match: { prefix: /, headers: [*local] }
+                          request_headers_to_remove: *own_headers
+                          response_headers_to_remove: [x-lameduck-refused]
+                          route: { cluster: app, timeout: 0s }
+                        - name: remote
+                          match: { prefix: /, headers: [] }
                           request_headers_to_remove: *own_headers
                           response_headers_to_remove: [x-lameduck-refused]
                           route: { cluster: app_remote, timeout: 0s }
@@ -404,7 +445,10 @@ static_resources:
                           function envoy_on_request(request)
                             local body = request:headers():get(":path") == "/v3/discovery:endpoints" and request:body()
                             if body then
-                              request:streamInfo():dynamicMetadata():set("lameduck", "poll", body:getBytes(0, body:length()))
+                              -- Envoy's list of its extensions is 75 KB, which a held poll would keep twice.
+                              local poll = body:getBytes(0, body:length()):gsub('"extensions":%b[]', '"extensions":[]')
+                              request:streamInfo():dynamicMetadata():set("lameduck", "poll", poll)
+                              body:setBytes("")
                             end
                           end
                   - name: lameduck

@@ -67,6 +67,7 @@ fn what_becomes_of_a_request_that_the_app_cannot_take() {
     let draining = |flags: &str| gate(run(flags, &[], ""))["gate"]["draining"].take();
     assert_eq!(draining(""), "stall");
     assert_eq!(draining(NACOS), "relay");
+    assert_eq!(draining(&format!("{NACOS} --set gate.draining=reject")), "reject");
     assert_eq!(draining(&format!("{NACOS} --no-relay")), Value::Null);
     assert_eq!(draining("--set gate.draining=reject"), "reject");
 }

@@ -40,6 +40,11 @@ pub fn envoy_config(settings: &Settings, module: &Path) -> Result<String> {
     let mut control = json!({ "role": "control" });
     json_patch::merge(&mut control, &json!({ "id": settings.filter["id"], "control": settings.control }));
     let bypass: Vec<_> = settings.config.gate.bypass.0.iter().map(|prefix| &prefix.0).collect();
+    let mut filter = settings.filter.clone();
+    if settings.config.relays() {
+        // The relay's routes know these paths anyway.
+        json_patch::merge(&mut filter, &json!({ "gate": { "bypass": null } }));
+    }
     let mut services: Vec<_> = settings.routes.iter().map(|route| &route.service).collect();
     services.sort();
     services.dedup();
@@ -51,7 +56,7 @@ pub fn envoy_config(settings: &Settings, module: &Path) -> Result<String> {
         relays => settings.config.relays(),
         siblings => settings.siblings,
         retry_buffer => u64::from(settings.retry_buffer_mib) << 20,
-        filter => settings.filter,
+        filter,
         variables => settings.variables.keys().collect::<Vec<_>>(),
         endpoints => settings.endpoints().collect::<Vec<_>>(),
         authorities => settings.authorities(),

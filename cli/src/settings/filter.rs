@@ -1,7 +1,9 @@
 //! The filter's configuration: what the flags imply, under the sections that the user wrote.
 
 use anyhow::{Context, Result, bail, ensure};
+use lameduck::config::Action;
 use lameduck::registry::Kind;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::callouts::Callouts;
@@ -23,7 +25,6 @@ pub(super) fn gate(sources: &mut Sources, cover: Cover, callouts: &mut Callouts)
     let mut filter = match cover {
         Cover::Relay => json!({
             "gate": { "starting": "relay", "unready": "relay", "draining": "relay", "bypass": ["/actuator/"] },
-            "drain": { "wait_with_sibling": "0s", "inspect_replies": true },
         }),
         Cover::Hold => json!({ "gate": { "starting": "stall", "draining": "stall" } }),
         Cover::Refuse => json!({}),
@@ -38,6 +39,12 @@ pub(super) fn gate(sources: &mut Sources, cover: Cover, callouts: &mut Callouts)
         section.retain(|key, _| !["cluster", "path", "grpc", "tcp"].contains(&key.as_str()));
     }
     filter["readiness"] = probe.clone();
+    let draining = &sections["gate"]["draining"];
+    if cover == Cover::Relay
+        && (draining.is_null() || Action::deserialize(draining).is_ok_and(|it| it == Action::Relay))
+    {
+        filter["drain"] = json!({ "wait_with_sibling": "0s" });
+    }
     json_patch::merge(&mut filter, &sections);
     if probe.is_null() {
         json_patch::merge(&mut filter, &json!({ "readiness": null }));

@@ -1,9 +1,15 @@
 //! Which service a gateway sends each path to.
 
 use anyhow::{Context, Result, ensure};
+use lameduck::registry::Kind;
 use serde::Serialize;
+use serde_json::{Value, json};
 
+use super::registry::Registry;
 use super::sources::Sources;
+
+/// Beyond this many, two reads a second of each would cost a tenth of a core and more.
+const FEW_SERVICES: usize = 250;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Route {
@@ -23,6 +29,14 @@ pub(super) fn routes(sources: &mut Sources, service: Option<String>) -> Result<V
         ensure!(pair[0].prefix != pair[1].prefix, "{name}: {} has two services", pair[0].prefix);
     }
     Ok(routes)
+}
+
+/// Eureka answers from a cache of its own, so more reads would show nothing sooner.
+pub(super) fn read_often_if_cheap(filter: &mut Value, routes: &[Route], registries: &[Registry]) {
+    if routes.len() <= FEW_SERVICES && registries.iter().all(|registry| registry.kind != Kind::Eureka) {
+        let written = std::mem::replace(filter, json!({ "discovery": { "interval": "500ms" } }));
+        json_patch::merge(filter, &written);
+    }
 }
 
 fn parse(text: &str) -> Result<Vec<Route>> {

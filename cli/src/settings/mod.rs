@@ -95,7 +95,9 @@ impl Flags {
             }
             let mut filter = sources.sections();
             filter["role"] = json!("discovery");
-            (filter, gateway::routes(sources, service.clone())?)
+            let routes = gateway::routes(sources, service.clone())?;
+            gateway::read_often_if_cheap(&mut filter, &routes, &registries);
+            (filter, routes)
         } else {
             ensure!(!sources.was_given("route"), "{}: needs --gateway", sources.name("route"));
             filter::describe_instance(sources, &mut sections, &registries, service.as_deref(), ports.traffic)?;

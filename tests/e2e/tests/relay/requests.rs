@@ -3,9 +3,11 @@
 use std::io::Write;
 
 use harness::app::checksum;
+use harness::config::find_all;
 use harness::http::{self, Connection};
 use harness::process::Signal;
 use harness::registry::{Kind, Registry};
+use harness::sidecar::Sidecar;
 use harness::{grpc, wait};
 use serde_json::json;
 use tungstenite::Message;
@@ -86,13 +88,34 @@ fn a_drain_waits_for_its_own_requests_but_not_for_relayed_ones() {
 }
 
 #[test]
-fn a_drain_closes_an_event_stream_although_no_route_marks_it() {
-    let (_registry, [sidecar]) = service(json!({ "drain": { "stream_timeout": "0s" } }));
-    let mut events = Connection::request(sidecar.traffic, "GET", "/events");
-    events.response().unwrap().expect_status(200);
+fn a_drain_closes_an_event_stream_whichever_way_it_came() {
+    let (_registry, [first, second]) = service(json!({ "drain": { "stream_timeout": "0s", "timeout": "1h" } }));
+    let open = |sidecar: &Sidecar| {
+        let mut events = Connection::open(sidecar.traffic);
+        events.send_head("GET", "/events", &[("accept", "text/event-stream")], 0);
+        events.response().unwrap().expect_status(200);
+        events
+    };
+    let assert_closes = |sidecar: &Sidecar, mut events: Connection| {
+        let drain = sidecar.command("/drain")["drain"].take();
+        assert_eq!((&drain["outcome"], &drain["cut"]), (&json!("clean"), &json!(1)));
+        events.read_until_closed();
+    };
+    assert_closes(&first, open(&first));
+    assert_closes(&second, open(&first));
+}
 
-    assert_eq!(sidecar.command("/drain")["drain"]["outcome"], "clean");
-    events.read_until_closed();
+#[test]
+fn a_path_of_bypass_holds_no_drain_up() {
+    let registry = Registry::running(Kind::Nacos);
+    let mut plan = plan(&registry);
+    let prefixes = find_all(&mut plan.config.0, "prefix").into_iter();
+    prefixes.filter(|prefix| *prefix == "/actuator/").for_each(|prefix| *prefix = json!("/work"));
+    let sidecar = plan.serving();
+    let _request = Connection::request(sidecar.traffic, "GET", "/work?hold=true");
+    wait::until("it is inside the app", || sidecar.app.active() == 1);
+    assert_eq!(sidecar.status()["in_flight"], 0);
+    assert_eq!(sidecar.command("/drain")["drain"]["cut"], 0);
 }
 
 #[test]
