@@ -1,14 +1,12 @@
 //! What a gateway spends on many services, and on one large one, against a tenth of each.
 
-use std::net::Ipv4Addr;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use harness::config::EnvoyConfig;
+use benches::gateway::{self, wait_for_endpoints};
+use benches::usage;
 use harness::registry::{Kind, Registry};
-use harness::relay::{Entry, Gateway};
-use harness::{http, wait};
-use serde_json::json;
+use harness::relay::Gateway;
 
 /// As long as a poll is held, so that each service is polled once in it.
 const WINDOW: Duration = Duration::from_secs(20);
@@ -36,14 +34,10 @@ pub fn run() {
 
 fn measure(size: Size) -> Cost {
     let registry = Registry::patient(Kind::Nacos);
-    let add_to_each = |instance| {
-        // Nothing is sent to these addresses.
-        let address = (Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + instance), 1).into();
-        (0..size.services).for_each(|service| Entry::at(&name(service), address).add_to(&registry.client));
-    };
+    let add_to_each = |instance| gateway::add_to_each(&registry, size.services, instance);
     (0..size.instances).for_each(add_to_each);
 
-    let gateway = Gateway::adjusted(&registry.client, |config| use_services(config, size.services));
+    let gateway = Gateway::of(gateway::generated(size.services), &registry.client, |_| {});
     let started = Instant::now();
     wait_for_endpoints(&gateway, size.services * size.instances);
     let filled = started.elapsed().as_secs_f64();
@@ -57,7 +51,7 @@ fn measure(size: Size) -> Cost {
             sleep(next.saturating_duration_since(Instant::now()));
         }
     });
-    let memory = resident_mib(process);
+    let memory = usage::anonymous_mib(process);
     wait_for_endpoints(&gateway, size.services * (size.instances + CHANGES));
 
     let Size { services, instances } = size;
@@ -65,44 +59,6 @@ fn measure(size: Size) -> Cost {
     [filled, at_rest, changing, memory]
 }
 
-fn name(service: u32) -> String {
-    format!("service-{service}")
-}
-
-/// Copies of the shipped cluster, in place of the shipped services and their routes.
-fn use_services(config: &mut EnvoyConfig, count: u32) {
-    let model = config.cluster("orders").clone();
-    config.clusters().retain(|cluster| cluster["type"] != "EDS");
-    config.connection_manager("traffic")["route_config"] = json!({});
-    for service in 0..count {
-        let mut cluster = model.clone();
-        cluster["name"] = json!(name(service));
-        config.clusters().push(cluster);
-    }
-}
-
-fn wait_for_endpoints(gateway: &Gateway, count: u32) {
-    let url = gateway.envoy.admin_url("/stats?type=Gauges&filter=^cluster.service-.*membership_total$");
-    let total = || -> u32 {
-        http::get(&url).text().lines().map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum()
-    };
-    wait::until_seen("Envoy has every endpoint", total, |total| *total == count);
-}
-
 fn cpu_ms_per_second(process: u32, during: impl FnOnce()) -> f64 {
-    let used_ns = || -> f64 {
-        let threads = std::fs::read_dir(format!("/proc/{process}/task")).unwrap();
-        let stats = threads.map(|thread| std::fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap());
-        stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap()).sum()
-    };
-    let (before, started) = (used_ns(), Instant::now());
-    during();
-    (used_ns() - before) / 1e6 / started.elapsed().as_secs_f64()
-}
-
-/// Without the pages of Envoy's program file, which come and go with the machine's cache.
-fn resident_mib(process: u32) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB")).unwrap();
-    kib.trim().parse::<f64>().unwrap() / 1024.0
+    usage::percent_of_a_core([process], during)[0] * 10.0
 }

@@ -2,36 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use harness::load::{Load, Outcome, Pace};
-use harness::registry::{Kind, Registry, SERVICE};
-use harness::relay::Gateway;
-use harness::sidecar::{Plan, Sidecar};
+use benches::gateway::{last_served_by, removal_delays, rounds};
+use harness::load::Load;
+use harness::registry::{Kind, Registry};
+use harness::sidecar::Plan;
 
 const ROUNDS: usize = 15;
 
 pub fn removal() {
     println!("| Registry | From `POST /deregister` to the gateway's last request: median | Longest |\n|---|---|---|");
     for kind in [Kind::Nacos, Kind::Consul] {
-        let registry = Registry::running(kind);
-        let [leaving, staying] = [(); 2].map(|()| Plan::registered(&registry.client).serving());
-        let gateway = Gateway::start(&registry.client);
-        let wait_for_both = || gateway.wait_for_instances(SERVICE, &[leaving.traffic, staying.traffic]);
-        wait_for_both();
-        let target = gateway.traffic;
-        let load = Load::start(Pace { slow: Duration::ZERO, ..Pace::default() }, move || vec![target]);
-
-        let delays = rounds(|| {
-            let asked_at = Instant::now();
-            leaving.command("/deregister");
-            gateway.wait_for_instances(SERVICE, &[staying.traffic]);
-            load.wait_for_more(100);
-            let last = last_served_by(&leaving, &load);
-            leaving.command("/resume");
-            wait_for_both();
-            last.ended_at.saturating_duration_since(asked_at)
-        });
-        load.finish().assert_none_failed();
-        println!("| {kind:?} | {delays} |");
+        println!("| {kind:?} | {} |", cells(&removal_delays(kind, ROUNDS)));
     }
 }
 
@@ -41,7 +22,7 @@ pub fn stop() {
     leaving.wait_for_siblings(1);
     let load = Load::on(&[leaving.traffic, staying.traffic]);
 
-    let delays = rounds(|| {
+    let delays = rounds(ROUNDS, || {
         leaving.command("/drain");
         let drained_at = Instant::now();
         load.wait_for_more(20);
@@ -53,19 +34,10 @@ pub fn stop() {
     let outcomes = load.finish();
     outcomes.assert_none_failed();
     println!("| Requests, none failed | From the app's last reply to the answer of `POST /drain`: median | Longest |");
-    println!("|---|---|---|\n| {} | {delays} |", outcomes.sent());
+    println!("|---|---|---|\n| {} | {} |", outcomes.sent(), cells(&delays));
 }
 
-fn last_served_by(sidecar: &Sidecar, load: &Load) -> Outcome {
-    load.outcomes().0.into_iter().rfind(|outcome| outcome.served_by == Some(sidecar.app.port)).unwrap()
-}
-
-/// The median and the longest, as two cells. A random pause keeps the rounds out of step with the polls and ticks.
-fn rounds(round: impl Fn() -> Duration) -> String {
-    let mut results = [(); ROUNDS].map(|()| {
-        std::thread::sleep(Duration::from_millis(fastrand::u64(200..1200)));
-        round()
-    });
-    results.sort();
-    format!("{} ms | {} ms", results[ROUNDS / 2].as_millis(), results[ROUNDS - 1].as_millis())
+/// The median and the longest.
+fn cells(delays: &[Duration]) -> String {
+    format!("{} ms | {} ms", delays[ROUNDS / 2].as_millis(), delays[ROUNDS - 1].as_millis())
 }

@@ -6,10 +6,10 @@ use crate::proxy::{Bench, Contender, LARGE, Proxy};
 use crate::report::Section;
 
 /// Callbacks that no request causes.
-const PERIODIC: [&str; 2] = ["tick", "http_call_response"];
+const PERIODIC: [&str; 3] = ["tick", "queue_ready", "http_call_response"];
 
 pub fn measure(bench: &Bench) -> Section {
-    let contenders = [Contender::EmptyFilter, Contender::Reference, Contender::Bypass, Contender::Control];
+    let contenders = [Contender::EmptyFilter, Contender::NoRelay, Contender::Default];
     let counts = contenders.map(|contender| {
         let proxy = Proxy::start(contender, bench.plan(contender));
         let mut callbacks = proxy.callbacks_during(|| {

@@ -49,10 +49,17 @@ pub fn h2load() -> Command {
 
 /// Sends exactly so many requests, one at a time on each connection. All must succeed.
 pub fn send(proxy: &Proxy, workload: Workload, requests: u32, connections: u32) {
-    let mut command = h2load();
-    command.arg(ACCEPT).args((workload != Workload::Http2).then_some("--h1"));
-    let output = run(command.args([format!("-n{requests}"), format!("-c{connections}"), workload.url(proxy)]));
-    assert!(output.contains(&format!("status codes: {requests} 2xx")), "{output}");
+    let protocol = (workload != Workload::Http2).then_some("--h1");
+    send_with(h2load().args(protocol), "2xx", &workload.url(proxy), requests, connections);
+}
+
+pub fn send_expecting(class: &str, url: &str, requests: u32, connections: u32) {
+    send_with(h2load().arg("--h1"), class, url, requests, connections);
+}
+
+fn send_with(command: &mut Command, class: &str, url: &str, requests: u32, connections: u32) {
+    let output = run(command.args([ACCEPT, &format!("-n{requests}"), &format!("-c{connections}"), url]));
+    assert!(output.contains(&format!(" {requests} {class}")), "{output}");
 }
 
 /// Sends as fast as the proxy answers. All must succeed.

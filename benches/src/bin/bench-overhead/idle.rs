@@ -1,41 +1,46 @@
 //! The processor time of an Envoy that gets no request.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use benches::usage;
+use serde_json::json;
 
 use crate::proxy::{Bench, Contender, Proxy};
 use crate::report::Section;
 
-const LIMIT_PERCENT: f64 = 0.5;
+/// Workers, and the percentage of a core above no filter.
+const LIMITS: [(u32, f64); 2] = [(4, 0.3), (64, 1.0)];
 
 pub fn measure(bench: &Bench) -> Section {
-    let (settling, seconds) = bench.full_or_quick((10, 40), (2, 10));
-    let proxies = [Contender::Bare, Contender::Reference].map(|one| Proxy::start(one, bench.plan(one).workers(4)));
-    std::thread::sleep(Duration::from_secs(settling));
-    let (start, before) = (Instant::now(), proxies.each_ref().map(processor_seconds));
-    std::thread::sleep(Duration::from_secs(seconds));
-    let percent =
-        |index: usize| (processor_seconds(&proxies[index]) - before[index]) / start.elapsed().as_secs_f64() * 1e2;
-    let (bare, ours) = (percent(0), percent(1));
-    for proxy in &proxies {
-        proxy.assert_kept_serving();
-        proxy.assert_filter_ran();
+    let (settling, seconds) = bench.full_or_quick((10, 40), (3, 10));
+    let percents = LIMITS.map(|(workers, _)| {
+        let plan = |contender| bench.plan(contender).workers(workers);
+        let printed = plan(Contender::Default).patch(json!({ "hot_restart": { "cluster": "control" } }));
+        let proxies = [
+            Proxy::start(Contender::Bare, plan(Contender::Bare)),
+            Proxy::start(Contender::NoRelay, plan(Contender::NoRelay)),
+            Proxy::start(Contender::Default, plan(Contender::Default)),
+            Proxy::start(Contender::Default, printed),
+        ];
+        std::thread::sleep(Duration::from_secs(settling));
+        let processes = proxies.each_ref().map(|proxy| proxy.envoy.process.id());
+        let percents = usage::percent_of_a_core(processes, || std::thread::sleep(Duration::from_secs(seconds)));
+        for proxy in &proxies {
+            proxy.assert_kept_serving();
+            proxy.assert_filter_ran();
+        }
+        percents
+    });
+
+    let rows = LIMITS.iter().zip(percents).map(|((workers, _), percents)| {
+        [workers.to_string()].into_iter().chain(percents.map(|percent| format!("{percent:.2}"))).collect()
+    });
+    let text = format!("% of a core over {seconds} s, in which lameduck probes the app and calls the registry.");
+    let head = ["Workers", "No filter", "Without relay", "The default", "The default with `hot_restart`"];
+    let mut section = Section::new("Idle", &text).table(&head, rows);
+    for ((workers, limit), [bare, _, ours, _]) in LIMITS.into_iter().zip(percents) {
+        let (what, above) = (format!("Idle, above no filter, {workers} workers"), ours - bare);
+        section = section.target(&what, format!("{limit}% of a core"), format!("{above:.2}%"), above <= limit);
     }
-
-    let text = format!(
-        "With 4 workers over {seconds} s, Envoy takes {bare:.2}% of a core with no filter, and {ours:.2}% with \
-         lameduck probing the app and sending heartbeats."
-    );
-    Section::new("Idle", &text).target(
-        "Idle, with 4 workers",
-        format!("at most {LIMIT_PERCENT}% of a core above no filter"),
-        format!("{:.2}%", ours - bare),
-        ours - bare <= LIMIT_PERCENT,
-    )
-}
-
-/// From the scheduler, which counts nanoseconds where `stat` counts hundredths of a second.
-fn processor_seconds(proxy: &Proxy) -> f64 {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", proxy.envoy.process.id())).unwrap();
-    let stats = threads.map(|thread| std::fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap());
-    stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
+    section
 }

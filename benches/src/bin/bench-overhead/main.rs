@@ -3,12 +3,15 @@
 mod calls;
 mod clients;
 mod drain;
+mod footprint;
+mod gateway;
 mod idle;
 mod instructions;
 mod memory;
 mod proxy;
 mod report;
 mod throughput;
+mod workers;
 
 use std::process::ExitCode;
 
@@ -17,7 +20,8 @@ use proxy::Bench;
 use report::Section;
 
 const USAGE: &str = "usage: bench-overhead [--quick] [--small] [--module FILE.wasm] [PART...]
-  PART      size, calls, instructions, memory, throughput, drain or idle; by default all
+  PART      size, calls, instructions, memory, throughput, drain, idle, draining, change, refusal, footprint,
+            removal or gateway; by default all
   --quick   short runs, to try the benchmark itself
   --small   only the small GET, which the targets are about
   --module  measure this file in place of dist/lameduck.wasm";
@@ -28,7 +32,17 @@ type Part = (&'static str, fn(&Bench) -> Section);
 /// These count rather than time, so they run side by side.
 const COUNTED: [Part; 4] =
     [("size", size), ("calls", calls::measure), ("instructions", instructions::measure), ("memory", memory::measure)];
-const TIMED: [Part; 3] = [("throughput", throughput::measure), ("drain", drain::measure), ("idle", idle::measure)];
+const TIMED: [Part; 9] = [
+    ("throughput", throughput::measure),
+    ("drain", drain::measure),
+    ("idle", idle::measure),
+    ("draining", workers::draining),
+    ("change", workers::change),
+    ("refusal", workers::refusal),
+    ("footprint", footprint::measure),
+    ("removal", gateway::removal),
+    ("gateway", gateway::at_rest),
+];
 
 fn main() -> ExitCode {
     let (mut is_quick, mut module, mut names) = (false, harness::in_repository("dist/lameduck.wasm"), Vec::new());

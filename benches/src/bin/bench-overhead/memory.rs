@@ -20,8 +20,8 @@ struct Vm {
 
 pub fn measure(bench: &Bench) -> Section {
     let (requests, drains) = bench.full_or_quick((1_000_000, 1000), (20_000, 20));
-    let plan = bench.plan(Contender::Reference).workers(WORKERS).hurried();
-    let proxy = Proxy::start(Contender::Reference, plan.patch(json!({ "registry": { "heartbeat": "1s" } })));
+    let plan = bench.plan(Contender::NoRelay).workers(WORKERS).hurried();
+    let proxy = Proxy::start(Contender::NoRelay, plan.patch(json!({ "registry": { "heartbeat": "1s" } })));
     let look = |when: String| (when, vms(&proxy), proxy.envoy.stat("server.memory_allocated") >> 10);
 
     clients::send(&proxy, Workload::Small, 10_000, CONNECTIONS);

@@ -1,4 +1,4 @@
-//! The contenders, each a variation of `envoy/sidecar.yaml`, and what stands behind them.
+//! The contenders, each a variation of the generated configuration, and what stands behind them.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use harness::config::EnvoyConfig;
 use harness::envoy::Envoy;
-use harness::registry::{Kind, Registry};
+use harness::registry::{Kind, Registry, RegistryClient};
 use harness::sidecar::Plan;
 use harness::{http, wait};
 use serde_json::json;
@@ -20,31 +20,35 @@ pub const LARGE: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {
-    /// The reference sidecar without the filter and the control listener. Its routes and clusters stay.
+    /// The sidecar without relay, the filter and the control listener. Its routes and clusters stay.
     Bare,
     EmptyFilter,
+    /// The same with only the exports that lameduck has.
+    TrimmedFilter,
     Lua,
-    Reference,
+    NoRelay,
+    Default,
     Bypass,
-    Control,
 }
 
 impl Contender {
-    pub const ALL: [Self; 6] = [Self::Bare, Self::EmptyFilter, Self::Lua, Self::Reference, Self::Bypass, Self::Control];
+    pub const ALL: [Self; 7] =
+        [Self::Bare, Self::EmptyFilter, Self::TrimmedFilter, Self::Lua, Self::NoRelay, Self::Default, Self::Bypass];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Bare => "no filter",
             Self::EmptyFilter => "empty SDK filter",
+            Self::TrimmedFilter => "empty filter, trimmed as ours is",
             Self::Lua => "Lua reading `:path`",
-            Self::Reference => "lameduck",
-            Self::Bypass => "lameduck with `bypass`",
-            Self::Control => "lameduck with `control`",
+            Self::NoRelay => "lameduck without relay",
+            Self::Default => "lameduck, the default",
+            Self::Bypass => "lameduck without relay, with `bypass`",
         }
     }
 
     pub fn is_lameduck(self) -> bool {
-        matches!(self, Self::Reference | Self::Bypass | Self::Control)
+        matches!(self, Self::NoRelay | Self::Default | Self::Bypass)
     }
 }
 
@@ -71,25 +75,48 @@ impl Bench {
         if self.is_quick { quick } else { full }
     }
 
-    /// The reference sidecar, with a registry and the test app.
+    pub fn registry(&self) -> &RegistryClient {
+        &self.registry.client
+    }
+
+    pub fn backend_address(&self) -> SocketAddr {
+        self.backend.traffic
+    }
+
+    /// What `lameduck run --no-relay` starts, with a registry and the test app.
     pub fn sidecar(&self) -> Plan {
-        let mut plan = Plan::registered(&self.registry.client);
+        self.as_run_has_it(Plan::registered(self.registry()))
+    }
+
+    /// What `lameduck run` starts.
+    pub fn relay(&self) -> Plan {
+        self.as_run_has_it(Plan::relaying(self.registry()))
+    }
+
+    /// The shipped files are the command's output, and differ only by `hot_restart`. Each is a service of its own.
+    fn as_run_has_it(&self, mut plan: Plan) -> Plan {
         plan.config.use_module(self.module.to_str().unwrap());
+        let service = format!("service-{}", plan.traffic.port());
+        plan.patch(json!({ "hot_restart": null, "registry": { "service": service } }))
+    }
+
+    pub fn before_backend(&self, mut plan: Plan) -> Plan {
+        plan.config.move_port(plan.app.port, self.backend.traffic.port());
         plan
     }
 
     /// A contender with one worker, in front of the fast backend.
     pub fn plan(&self, contender: Contender) -> Plan {
-        let mut plan = self.sidecar().workers(1);
-        plan.config.move_port(plan.app.port, self.backend.traffic.port());
+        let plan = if contender == Contender::Default { self.relay() } else { self.sidecar() };
+        let mut plan = self.before_backend(plan).workers(1);
         match contender {
-            Contender::Reference => {}
+            Contender::NoRelay | Contender::Default => {}
             Contender::Bypass => return plan.patch(json!({ "gate": { "bypass": ["/actuator", "/metrics"] } })),
-            Contender::Control => return plan.patch(json!({ "control": {} })),
             Contender::Bare => strip(&mut plan.config),
-            Contender::EmptyFilter => {
+            Contender::EmptyFilter | Contender::TrimmedFilter => {
+                let [whole, trimmed] = empty_filters();
                 plan.config.listeners().truncate(1);
-                plan.config.use_module(empty_filter());
+                plan.config.use_module(if contender == Contender::EmptyFilter { whole } else { trimmed });
             }
             Contender::Lua => {
                 strip(&mut plan.config);
@@ -110,15 +137,21 @@ fn strip(config: &mut EnvoyConfig) {
     config.http_filters("traffic").retain(|filter| filter["name"] != "lameduck");
 }
 
-fn empty_filter() -> &'static str {
-    static MODULE: OnceLock<String> = OnceLock::new();
-    MODULE.get_or_init(|| {
+/// As the SDK builds it, and trimmed.
+fn empty_filters() -> &'static [String; 2] {
+    static MODULES: OnceLock<[String; 2]> = OnceLock::new();
+    MODULES.get_or_init(|| {
         let (toolchain, target) = (harness::tool("rust"), harness::in_repository("target"));
-        let build = "build --locked --package empty-filter --target wasm32-unknown-unknown --profile yardstick";
-        let mut cargo = Command::new(toolchain.join("cargo"));
-        cargo.env("RUSTC", toolchain.join("rustc")).current_dir(harness::in_repository(""));
-        clients::run(cargo.args(build.split(' ')).arg("--target-dir").arg(&target));
-        format!("{}/wasm32-unknown-unknown/yardstick/empty_filter.wasm", target.display())
+        let cargo = |words: &str, files: &[String]| {
+            let mut cargo = Command::new(toolchain.join("cargo"));
+            cargo.env("RUSTC", toolchain.join("rustc")).env("CARGO_TARGET_DIR", &target);
+            clients::run(cargo.current_dir(harness::in_repository("")).args(words.split(' ')).args(files));
+        };
+        let built = target.join("wasm32-unknown-unknown/yardstick");
+        let modules = ["empty_filter", "trimmed"].map(|name| format!("{}/{name}.wasm", built.display()));
+        cargo("build --locked --package empty-filter --target wasm32-unknown-unknown --profile yardstick", &[]);
+        cargo("run --locked --package trim --", &modules);
+        modules
     })
 }
 
@@ -184,7 +217,7 @@ impl Proxy {
     pub fn assert_filter_ran(&self) {
         let name = self.contender.name();
         let callbacks = self.callbacks_during(|| _ = http::get(&self.url("/")).expect_status(200));
-        let is_wasm = self.contender.is_lameduck() || self.contender == Contender::EmptyFilter;
+        let is_wasm = !matches!(self.contender, Contender::Bare | Contender::Lua);
         assert_eq!(callbacks.iter().any(|callback| callback == "request_headers"), is_wasm, "{name}: {callbacks:?}");
         assert!(!self.envoy.has_trapped(), "{name} has trapped");
         if self.contender == Contender::Lua {

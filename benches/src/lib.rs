@@ -1,0 +1,4 @@
+//! What more than one benchmark measures.
+
+pub mod gateway;
+pub mod usage;
