@@ -22,11 +22,11 @@ pub fn target(pod: &Value, port: &Value) -> Option<u16> {
     containers(pod).iter().find_map(|container| port_of(container, target)).filter(|_| is_tcp(port))
 }
 
-/// The name and port of a Service that balances over the pods at this port of theirs.
-pub fn address(workload: &Workload, objects: &[Value], app_port: u16) -> Option<String> {
+/// The name and port of a Service that balances over the pods at one of these ports of theirs.
+pub fn address(workload: &Workload, objects: &[Value], ports: &[u16]) -> Option<String> {
+    let leads_there = |port: &&Value| target(workload.pod(), port).is_some_and(|number| ports.contains(&number));
     selecting(workload, objects).filter(|service| !is_headless(service)).find_map(|service| {
-        let port =
-            list(&service["spec"]["ports"]).iter().find(|port| target(workload.pod(), port) == Some(app_port))?;
+        let port = list(&service["spec"]["ports"]).iter().find(leads_there)?;
         Some(format!("{}:{}", text(&service["metadata"]["name"]), as_port(&port["port"])?))
     })
 }
@@ -36,13 +36,12 @@ pub fn lead_through(gates: &BTreeMap<u16, u16>, workload: &mut Workload, objects
     let (pod, others) = (workload.pod().clone(), objects.to_vec());
     for service in objects.iter_mut().filter(|object| selects(object, workload.namespace.as_deref(), &pod)) {
         let (title, selected) = (title(service), selected_by(service, &others));
-        if is_headless(service) {
-            workload.warnings.push(format!("callers of the headless {title} dial the app's own port, around the gate"));
-            continue;
-        }
+        let is_headless = is_headless(service);
         for port in list_mut(&mut service["spec"], "ports") {
-            let Some(number) = target(&pod, port) else { continue };
-            if !gates.values().any(|app| *app == number) {
+            let Some(number) = target(&pod, port).filter(|number| !gates.contains_key(number)) else { continue };
+            if is_headless {
+                workload.warnings.push(format!("callers of the headless {title} dial port {number}, around the gate"));
+            } else if !gates.values().any(|app| *app == number) {
                 let advice = "lameduck/also-port gates a second one";
                 workload.warnings.push(format!("{title} leads to port {number} around the gate; {advice}"));
             } else if !port["targetPort"].is_string() {
@@ -61,7 +60,8 @@ fn shared_name<'a>(service: &str, number: u16, pod: &'a Value, selected: &[&Valu
     let Some(name) = name_of(pod, number) else {
         bail!(
             "{service} leads to port {number} by number, so it cannot serve pods with and without lameduck at once. Give \
-             that containerPort a name such as http, roll that out if the workload runs already, and then inject"
+             that containerPort a name such as http, roll that out if the workload runs already, and then inject. Or move the \
+             app to another port, and give --port {number}"
         )
     };
     for other in selected {

@@ -74,7 +74,8 @@ fn complete(draft: &mut Draft, app: &App, workload: &mut Workload, objects: &[Va
     draft.or("control_port", json!(9902));
     // Held requests outlast the restart of a slow app.
     draft.or("gate", json!({ "stall_timeout": "2m" }));
-    let service = services::address(workload, objects, app.port);
+    let gate = draft.text("port").and_then(|port| port.parse().ok()).unwrap_or(GATE_PORT);
+    let service = services::address(workload, objects, &[app.port, gate]);
     if !draft.get("registry").is_null() {
         draft.or("ip", json!(format!("${{{}}}", variables::POD_IP)));
     } else if service.is_none() {

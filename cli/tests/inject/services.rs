@@ -38,6 +38,15 @@ fn a_service_is_not_changed_so_that_running_pods_would_leave_it() {
 }
 
 #[test]
+fn an_app_that_has_moved_leaves_its_number_to_the_gate() {
+    let input = [plain(), service(json!([{ "port": 80, "targetPort": 7000 }]))];
+    let flags = format!("{IMAGE} --port 7000");
+    let output = injected(&flags, &input);
+    assert_eq!((setting(&output[0], "siblings"), &output[1]), (json!("orders:80"), &input[1]));
+    assert_eq!(warnings(&flags, &input), "");
+}
+
+#[test]
 fn services_of_other_pods_and_other_ports_stay() {
     let numbered = || service(json!([{ "port": 8080 }]));
     let input = [
