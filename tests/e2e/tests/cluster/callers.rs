@@ -30,6 +30,8 @@ pub struct Callers(Vec<(String, Load)>);
 pub struct Tally {
     pub callers: Vec<(String, Outcomes)>,
     pub run_twice: usize,
+    /// For each app that an event ended: from its last request to its exit.
+    pub idle_times: Vec<Duration>,
 }
 
 impl Callers {
@@ -79,7 +81,11 @@ impl Callers {
             println!("{title}: {name}: {} of {} failed", outcomes.failures().len(), outcomes.sent());
         }
         let ledger = scene.ledger();
-        Tally { callers, run_twice: ledger.len() - HashSet::<&String>::from_iter(&ledger).len() }
+        Tally {
+            callers,
+            idle_times: Vec::new(),
+            run_twice: ledger.len() - HashSet::<&String>::from_iter(&ledger).len(),
+        }
     }
 }
 

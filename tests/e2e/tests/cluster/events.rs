@@ -45,7 +45,7 @@ impl Event {
         }
         scene.settle();
         println!("{title}: took {:.0?}; last request to the app's exit: {idle_times:.1?}", start.elapsed().unwrap());
-        let tally = callers.finish(scene, &title);
+        let tally = Tally { idle_times, ..callers.finish(scene, &title) };
         if self == Self::ScaleDown {
             scale(pods.len());
             scene.settle();

@@ -7,4 +7,5 @@ mod control;
 mod events;
 mod isolation;
 mod node;
+mod plain;
 mod scene;

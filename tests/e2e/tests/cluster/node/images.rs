@@ -10,6 +10,7 @@ use super::{Node, run};
 
 /// `test-app ADDRESS LEDGER`. SIGTERM ends it at once.
 pub const APP_IMAGE: &str = "registry.example.com/orders:1.0.0";
+pub const ENVOY_IMAGE: &str = "registry.example.com/envoy:1";
 pub const SIDECAR_IMAGE: &str = concat!("registry.example.com/lameduck-sidecar:", env!("CARGO_PKG_VERSION"));
 
 /// The node takes every image from its own registry, whatever the host in its name.
@@ -58,8 +59,7 @@ impl Node {
 pub fn push_stand_ins(node: &Node) {
     // The kernel spares a container's first process the signals that it does not handle.
     let init = |root: &Path| install_as(root, &tool("containerd").with_file_name("tini-static"), "bin/tini");
-    let base = "registry.example.com/envoy:1";
-    if !node.has_image(base) {
+    if !node.has_image(ENVOY_IMAGE) {
         node.push_image("registry.example.com/pause:1", &["--entrypoint", "tini,--,sleep,infinity"], |root| {
             init(root);
             install(root, "sleep");
@@ -68,10 +68,10 @@ pub fn push_stand_ins(node: &Node) {
             init(root);
             install_as(root, &app::program(), "bin/test-app");
         });
-        node.push_image(base, &["--user", "65532"], |root| install(root, "envoy"));
+        node.push_image(ENVOY_IMAGE, &["--user", "65532"], |root| install(root, "envoy"));
     }
     let archive = node.directory.join("sidecar.tar");
     let mut make = node.command(in_repository("scripts/sidecar-image.sh"));
-    run(make.args([&on_the_node(base), SIDECAR_IMAGE]).arg(&archive), "").unwrap();
+    run(make.args([&on_the_node(ENVOY_IMAGE), SIDECAR_IMAGE]).arg(&archive), "").unwrap();
     node.push_archive(SIDECAR_IMAGE, &archive);
 }

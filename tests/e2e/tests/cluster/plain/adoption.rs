@@ -1,0 +1,62 @@
+//! What a team has before: running pods, or the Deployment of the last release.
+
+use harness::{in_repository, released};
+use serde_json::{Value, json};
+
+use super::{edit_pod, inject};
+use crate::callers::{Callers, List, Tally};
+use crate::events::Event;
+use crate::node::ENVOY_IMAGE;
+use crate::scene::{APP, Scene};
+
+/// Pods that do not close their connections before they end fail the caller that keeps them alive.
+fn assert_only_kept_alive_failed(tally: &Tally) {
+    let others = tally.callers.iter().filter(|(name, _)| !name.contains("kept alive"));
+    others.for_each(|(_, outcomes)| outcomes.assert_none_failed());
+}
+
+#[test]
+fn a_service_with_a_numbered_target_serves_through_the_first_rollout_and_its_undoing() {
+    let scene = Scene::new("first");
+    let manifests = edit_pod(&scene.manifests().replace("targetPort: http", "targetPort: 8080"), |pod| {
+        pod["containers"][0]["lifecycle"] = json!({ "preStop": { "sleep": { "seconds": 5 } } });
+    });
+    scene.deploy(&manifests);
+
+    let callers = Callers::start(&scene, List::None);
+    scene.deploy(&inject(&manifests, &[]));
+    assert_only_kept_alive_failed(&callers.finish(&scene, "the first rollout"));
+
+    let callers = Callers::start(&scene, List::None);
+    scene.kubectl(&["rollout", "undo", &format!("deployment/{}", scene.name)]);
+    scene.settle();
+    callers.finish(&scene, "its undoing").assert_none_failed();
+}
+
+#[test]
+fn the_released_deployment_runs_todays_module() {
+    let (scene, released) = (Scene::new("released"), released().join("envoy"));
+    let read = |file: &str| std::fs::read_to_string(released.join(file)).unwrap().replace("orders", &scene.name);
+    let config = read("sidecar.yaml").replace("address: localhost", "address: nacos.infra.svc.cluster.local");
+    let module = format!("--from-file={}", in_repository("dist/lameduck.wasm").display());
+    let name = format!("{}-sidecar", scene.name);
+    scene.kubectl(&["create", "configmap", &name, &format!("--from-literal=sidecar.yaml={config}"), &module]);
+
+    // Only the images are stand-ins. The Service is the team's own.
+    let ours =
+        scene.manifests().replace("0.0.0.0:8080", "0.0.0.0:8081").replace("targetPort: http", "targetPort: 8080");
+    let (deployment, service) = ours.split_once("---").unwrap();
+    let ours = serde_norway::from_str::<Value>(deployment).unwrap()["spec"]["template"]["spec"].take();
+    let deployment = edit_pod(&read("kubernetes/deployment.yaml").replace("REPLACE ME", "0123456789abcdef"), |pod| {
+        for key in ["image", "args", "env", "resources", "volumeMounts"] {
+            pod["containers"][0][key] = ours["containers"][0][key].clone();
+        }
+        pod["containers"][0]["name"] = json!(APP);
+        pod["volumes"].as_array_mut().unwrap().push(ours["volumes"][0].clone());
+        let resources = json!({ "requests": { "cpu": "100m" } });
+        let envoy = json!({ "image": ENVOY_IMAGE, "command": ["envoy"], "resources": resources });
+        json_patch::merge(&mut pod["initContainers"][0], &envoy);
+    });
+    scene.deploy(&format!("{deployment}---{service}"));
+    assert_only_kept_alive_failed(&Event::Deletion.under(Callers::start(&scene, List::Registry), &scene, "released"));
+}
