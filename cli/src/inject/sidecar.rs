@@ -215,7 +215,7 @@ fn add_hooks(workload: &mut Workload, app: &App, control_port: u16) -> Result<()
 /// The argument that carries a container's own hook.
 fn own_hook(hook: &Value) -> Result<Option<String>> {
     let command = list(&hook["exec"]["command"]);
-    if hook.is_null() || command.first().is_some_and(|program| program == COMMAND) {
+    if hook.is_null() || command.starts_with(&[COMMAND.into(), "hook".into()]) {
         return Ok(command.iter().map(text).find(|word| word.starts_with("--own=")).map(String::from));
     }
     let hook = hook.to_string();

@@ -12,7 +12,7 @@ fn hook(container: &Value, name: &str) -> Vec<String> {
 #[test]
 fn the_apps_own_hooks_and_grace_period_are_kept() {
     let lifecycle = json!({
-        "preStop": { "exec": { "command": ["sh", "-c", "echo \"bye\""] } },
+        "preStop": { "exec": { "command": ["/.lameduck/lameduck", "status", "\"quoted\""] } },
         "postStart": { "httpGet": { "path": "/warm", "port": "http" } },
     });
     let input = deployment(

@@ -23,7 +23,7 @@ fn a_bad_config_a_wrong_probe_and_a_dead_registry_each_leave_the_old_pods_servin
     for (mistake, cause, app_starts) in [
         (good.replace("stall_timeout", "stall_timeuot"), "gate.stall_timeuot", false),
         (inject(&manifests, &["--registry", REGISTRY, "--ready", "/helth"]), "gets 404 for /helth", true),
-        (inject(&manifests, &["--registry", "nacos://127.0.0.1:1"]), "registry", true),
+        (inject(&manifests, &["--registry", "nacos://127.0.0.1:1"]), "connection failure", true),
     ] {
         let earlier = names(&scene.pods());
         scene.apply(&mistake);
