@@ -96,7 +96,8 @@ impl Schedule {
     }
 
     fn has_true_lists(&mut self) -> bool {
-        let registry = self.world.outside.registry(self.config.server.as_ref().unwrap().kind);
+        let Some(server) = &self.config.server else { return true };
+        let registry = self.world.outside.registry(server.kind);
         self.subscriptions.iter().all(|subscription| {
             let peers =
                 registry.entries.keys().filter(|(service, ip, _)| service == subscription.service && ip != OWN_IP);

@@ -23,10 +23,13 @@ const SIDECAR_FAULTS: [Event; 6] = [
     (2, Schedule::set_offline_or_online),
 ];
 const GATEWAY_TRAFFIC: [Event; 2] = [(15, |_| {}), (10, Schedule::list_or_unlist_a_peer)];
-const FAULTS: [Event; 7] = [
+const REGISTRY_FAULTS: [Event; 3] = [
     (3, Schedule::list_or_unlist_a_peer),
     (3, Schedule::stop_or_start_a_registry_node),
     (2, Schedule::restart_a_registry),
+];
+const PROCESS_FAULTS: [Event; 5] = [
+    (2, Schedule::lull),
     (8, Schedule::reload_or_unload),
     (3, Schedule::trap),
     (3, Schedule::pause),
@@ -38,7 +41,8 @@ impl Schedule {
     pub fn play_random_events(&mut self) {
         let (traffic, faults) =
             if self.is_gateway() { (GATEWAY_TRAFFIC, &[][..]) } else { (SIDECAR_TRAFFIC, &SIDECAR_FAULTS[..]) };
-        let faults = faults.iter().chain(&FAULTS).filter(|_| self.world.random.bool());
+        let of_registry = REGISTRY_FAULTS.iter().filter(|_| self.config.server.is_some());
+        let faults = faults.iter().chain(of_registry).chain(&PROCESS_FAULTS).filter(|_| self.world.random.bool());
         let events: Vec<_> = faults.chain(&traffic).flat_map(|(weight, event)| vec![*event; *weight]).collect();
         for _ in 0..EVENTS {
             // Half of the events come on the heels of the last.
@@ -47,6 +51,12 @@ impl Schedule {
             self.run(gap);
             one_of(&events, &mut self.world.random)(self);
         }
+    }
+
+    /// Long enough for gates to doze, and for a lease to run out.
+    fn lull(&mut self) {
+        let span = self.world.random.u64(1000..6000);
+        self.run(span);
     }
 
     fn plain_visit(&self, lasts: u64) -> Visit {

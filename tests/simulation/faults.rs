@@ -23,7 +23,7 @@ impl Schedule {
         // Two configurations from the same millisecond have no order, and the first leads until it is unloaded.
         self.run(1);
         self.document["$schema"] = json!(self.world.now.to_string());
-        if !self.is_gateway() && self.world.random.bool() {
+        if self.config.instance.is_some() && self.world.random.bool() {
             self.change_registries();
         }
         // As in a live upgrade from a version without bells, or a rollback to it.

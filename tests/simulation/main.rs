@@ -64,6 +64,7 @@ const SITUATIONS: &[&str] = &[
     "wait cut short for a sibling",
     "list of siblings",
     "list for a gateway",
+    "healthy without a registry",
     "healthy in Nacos",
     "healthy in Eureka",
     "healthy in Consul",

@@ -23,6 +23,8 @@ pub struct Schedule {
     /// None in a gateway.
     pub controls: Vec<NodeId>,
     pub subscriptions: Vec<Subscription>,
+    /// A race brings ticks that nobody asked for, which could hide that a node is never woken.
+    has_races: bool,
     events: Vec<(Millis, String)>,
 }
 
@@ -50,8 +52,8 @@ impl Schedule {
                 Vec::new()
             }
         };
-        let (old_nodes, events) = Default::default();
-        Self { world, checks, document, config, workers, nodes, old_nodes, controls, subscriptions, events }
+        let (has_races, old_nodes, events) = (world.random.bool(), Vec::new(), Vec::new());
+        Self { world, checks, document, config, workers, nodes, old_nodes, controls, subscriptions, has_races, events }
     }
 
     pub fn is_gateway(&self) -> bool {
@@ -105,7 +107,7 @@ impl Schedule {
 
     /// Now and then, other nodes act between two of this turn's operations on shared data.
     pub fn step(&mut self, turn: Turn) {
-        if !one_in(12, &mut self.world.random) {
+        if !self.has_races || !one_in(8, &mut self.world.random) {
             self.world.take(turn);
             return self.check(&[turn]);
         }

@@ -83,20 +83,20 @@ pub fn random_gateway(outside: &Outside, random: &mut Rng) -> Value {
 pub fn random_sidecar(outside: &Outside, random: &mut Rng) -> Value {
     let mut kinds = KINDS;
     random.shuffle(&mut kinds);
-    let kinds = &kinds[..if one_in(6, random) { 2 } else { 1 }];
+    let kinds = &kinds[..one_of(&[0, 1, 1, 1, 1, 1, 1, 2], random)];
     let registries: Vec<_> = kinds.iter().map(|kind| random_registration(kind, outside, random)).collect();
     let relays = random.bool();
     let mut action =
         |others: &[&'static str]| if relays && !one_in(4, random) { "relay" } else { one_of(others, random) };
     let [starting, unready] = [(); 2].map(|()| action(&["reject", "stall", "pass"]));
     let draining = action(&["reject", "stall", "reset"]);
-    let (min_wait, timeout) = (random.u64(..800), random.u64(200..1200));
+    let (min_wait, timeout) = (random.u64(..800), if one_in(12, random) { 5000 } else { random.u64(200..1200) });
     let hook = |path| json!([{ "cluster": "hooks", "path": path, "timeout": "200ms" }]);
     json!({
         "readiness": random.bool().then(|| json!({
             "cluster": "app", "path": "/", "interval": "600ms", "timeout": "300ms", "failure_threshold": random.u32(1..3),
         })),
-        "registry": registries,
+        "registry": (!kinds.is_empty()).then_some(registries),
         "gate": {
             "starting": starting,
             "unready": unready,
@@ -116,10 +116,10 @@ pub fn random_sidecar(outside: &Outside, random: &mut Rng) -> Value {
             "resume_after_restart": !one_in(4, random),
             "trigger": one_in(8, random).then(|| json!({ "cluster": "admin" })),
         },
-        "warmup": one_in(3, random).then(|| json!({
+        "warmup": (one_in(3, random) && (relays || !kinds.is_empty())).then(|| json!({
             "duration": span(random.u64(500..2500)), "by": if relays { "relay" } else { "weight" },
         })),
-        "relay": { "siblings": if one_in(3, random) { "route" } else { "registry" }, "second_look": !one_in(4, random) },
+        "relay": { "siblings": if kinds.is_empty() || one_in(4, random) { "route" } else { "registry" }, "second_look": !one_in(4, random) },
         "discovery": random_discovery(random),
         "hooks": one_in(4, random).then(|| json!({ "leaving": hook("/leaving"), "drained": hook("/drained") })),
         "control": one_in(4, random).then(|| json!({})),

@@ -74,6 +74,7 @@ impl Checks {
             assert!(self.listings.was_found_in(*kind), "invariant 9: healthy, and yet to be listed in {kind:?}");
         }
         self.reach(match kinds[..] {
+            [] => "healthy without a registry",
             [Kind::Nacos] => "healthy in Nacos",
             [Kind::Eureka] => "healthy in Eureka",
             [Kind::Consul] => "healthy in Consul",

@@ -7,7 +7,7 @@ mod registries;
 mod requests;
 mod waits;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -46,6 +46,8 @@ pub struct Checks {
     config: Config,
     /// The states before this step, and each pair that was published during it.
     published: Rc<RefCell<Vec<States>>>,
+    /// Whether the lifecycle was written in this step.
+    was_written: Rc<Cell<bool>>,
     last_ticks: BTreeMap<NodeId, Millis>,
     open_streams: Vec<StreamId>,
     seen_verdicts: usize,
@@ -79,11 +81,13 @@ fn is_gated(stream: &Stream) -> bool {
 impl Checks {
     pub fn new(world: &World, config: &Config) -> Self {
         let published = Rc::new(RefCell::new(vec![(Phase::Starting, AppState::Starting)]));
-        let states = published.clone();
+        let was_written = Rc::new(Cell::new(true));
+        let (states, written) = (published.clone(), was_written.clone());
         world.store.on_write(move |key, record| {
             if key.ends_with("/lifecycle") {
                 states.borrow_mut().push(published_states(record));
                 states.borrow_mut().dedup();
+                written.set(true);
             }
         });
         Self {
@@ -94,6 +98,7 @@ impl Checks {
             news_delay: if world.has_bells { 2 * (world.tick_lateness + 2) } else { SLACK },
             config: config.clone(),
             published,
+            was_written,
             last_ticks: BTreeMap::new(),
             open_streams: Vec::new(),
             seen_verdicts: 0,
@@ -190,6 +195,7 @@ impl Checks {
             self.check_app_is_empty(world);
         }
         self.check_waits(world);
+        self.check_somebody_leads(world.now);
         if turns.len() > 1 && world.store.lost_swaps() > 0 {
             self.reach("race for a record");
         }

@@ -1,5 +1,6 @@
 //! Invariant 4: every wait ends. The world itself refuses a second answer.
 
+use lameduck::config::Role;
 use lameduck::{Millis, SECOND};
 
 use super::{Checks, SLACK, is_gated, route};
@@ -7,10 +8,13 @@ use crate::setting::REGISTRY_TIMEOUT;
 use crate::world::World;
 use crate::world::stream::State;
 
+const RENEWAL: Millis = SECOND;
+
 #[derive(Default)]
 pub(super) struct Deadlines {
     pub drain: Option<Millis>,
     excused_until: Millis,
+    last_write: Millis,
 }
 
 impl Checks {
@@ -27,6 +31,15 @@ impl Checks {
 
     pub(super) fn note_drain(&mut self, now: Millis) {
         self.deadlines.drain.get_or_insert(now.max(self.deadlines.excused_until) + self.config.budget() + SLACK);
+    }
+
+    /// Invariant 3: a leader renews its lease, and one that is gone is replaced though nothing else happens.
+    pub(super) fn check_somebody_leads(&mut self, now: Millis) {
+        if self.was_written.take() {
+            self.deadlines.last_write = now;
+        }
+        let due = self.deadlines.last_write.max(self.deadlines.excused_until) + RENEWAL + SLACK;
+        assert!(now <= due || self.config.role != Role::Gate, "invariant 3: no gate leads");
     }
 
     pub(super) fn check_waits(&self, world: &World) {
