@@ -121,7 +121,8 @@ fn a_lasting_fault_is_logged_at_a_limited_rate() {
 #[test]
 fn a_late_write_is_undone_even_if_its_window_passes_without_a_call() {
     let mut sidecar = Sidecar::new(json!({ "readiness": null, "registry": { "kind": "eureka", "cluster": "eureka" } }));
-    // `STARTING` lands after `UP`, and after the last call that gets through.
+    // `STARTING` lands after `UP`. The list lags, so the call that is planned next is a read.
+    sidecar.outside.eureka.list_lag = 500;
     sidecar.disturb("eureka", Fate::slow(1400));
     sidecar.run_until("a call", |sidecar| !sidecar.callouts.is_empty());
     sidecar.heal();

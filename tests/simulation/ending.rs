@@ -1,7 +1,7 @@
 //! With the faults over, a schedule must come to rest: drained, or serving and listed.
 
 use lameduck::Millis;
-use lameduck::registry::Kind;
+use lameduck::registry::{Kind, Server};
 
 use crate::schedule::Schedule;
 use crate::setting::{OWN_IP, one_in};
@@ -17,7 +17,12 @@ impl Schedule {
         self.world.network = Box::new(|_| Fate::PROMPT);
         let outside = &mut self.world.outside;
         (outside.app_is_down, outside.app_is_stopped) = (false, false);
-        outside.stopped_clusters.clear();
+        // A registry's node may stay down if it has another. After a reload, an old entry may know only that one.
+        let has_another = |server: &Server, cluster| server.clusters.len() > 1 && server.clusters.contains(cluster);
+        let first = self.config.server.as_ref().filter(|_| self.document["$schema"].is_null());
+        if !first.is_some_and(|server| outside.stopped_clusters.iter().all(|cluster| has_another(server, cluster))) {
+            outside.stopped_clusters.clear();
+        }
         outside.closed_siblings.clear();
         self.set_offline(false);
         match self.world.random.bool() {

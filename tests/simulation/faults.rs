@@ -9,6 +9,8 @@ use crate::world::{Input, NodeId, Turn, config};
 
 /// Between two pauses, every thread gets to run.
 const LEAST_TIME_AWAKE: Millis = 700;
+/// No request or command then wakes the gates that should take over.
+const UNNOTICED_TRAP: Millis = 8 * SECOND;
 const REGISTRY_LEASE: Millis = 30 * SECOND;
 
 impl Schedule {
@@ -82,6 +84,9 @@ impl Schedule {
         // Envoy builds a new VM only under FAIL_RELOAD.
         if self.nodes.is_empty() || (self.nodes.len() < self.workers && self.world.random.bool()) {
             self.nodes.push(self.world.load(&self.config));
+        }
+        if one_in(6, &mut self.world.random) {
+            self.run(UNNOTICED_TRAP);
         }
     }
 
