@@ -56,6 +56,7 @@ impl Link {
     pub fn keep_login_of(&mut self, previous: &Self) {
         self.session.token.clone_from(&previous.session.token);
         self.session.login_due = previous.session.login_due;
+        self.session.demands_login = previous.session.demands_login;
     }
 
     /// After [`Meaning::Retry`], send the same query again at once; after [`Meaning::Failed`], later.

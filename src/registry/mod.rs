@@ -130,6 +130,8 @@ pub(crate) struct Session {
     pub newer_login: bool,
     pub token: Option<String>,
     pub login_due: Millis,
+    /// Whether the server has refused a query, and no login has reached it since.
+    pub demands_login: bool,
     pub trust: Trust,
 }
 

@@ -92,6 +92,10 @@ impl Codec for Nacos {
     }
 
     fn interpret(&self, query: Query, reply: &Reply, server: &Server, session: &mut Session, now: Millis) -> Meaning {
+        // Calls may meet a dead node and a live one in turn, so the first must not undo what the second has said.
+        if reply.status >= 502 && (session.demands_login || !matches!(query, Query::Login)) {
+            return Meaning::Failed("");
+        }
         if !matches!(query, Query::Login) {
             choose_api(reply.status, session, now);
         }
@@ -99,7 +103,7 @@ impl Codec for Nacos {
             (Query::Login, _) => read_login(reply, session, now),
             (_, 404 | 410 | 501) => Meaning::Retry("neither the v1 nor the v3 API is there; check registry.base_path"),
             (_, 401 | 403) if server.username.is_some() => {
-                session.login_due = 0;
+                (session.login_due, session.demands_login) = (0, true);
                 Meaning::Retry("check registry.username, registry.password and the user's permissions")
             }
             (_, 401 | 403) => Meaning::Failed("set registry.username and registry.password"),
@@ -180,12 +184,13 @@ fn login_request(server: &Server, session: &Session) -> Call {
 fn read_login(reply: &Reply, session: &mut Session, now: Millis) -> Meaning {
     // Whatever comes of it, the next query goes out: a server with auth off may refuse logins and need none.
     session.login_due = now + 60 * SECOND;
+    let was_demanded = std::mem::take(&mut session.demands_login);
     match (reply.status, reply.json::<Value>()) {
         (404 | 410 | 501, _) => {
             session.newer_login = !session.newer_login;
             // Once round both routes, not for ever.
             if session.newer_login {
-                session.login_due = 0;
+                (session.login_due, session.demands_login) = (0, was_demanded);
             }
             Meaning::Retry("no login route is there; check registry.base_path")
         }

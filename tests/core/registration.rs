@@ -176,3 +176,20 @@ fn one_page_from_a_proxy_does_not_hold_up_a_removal_from_eureka() {
     assert_eq!(sidecar.post("/deregister").0, 200);
     assert!(sidecar.has_logged("check of an empty list"));
 }
+
+#[test]
+fn it_logs_in_and_finds_the_api_when_every_other_call_meets_a_dead_node() {
+    for (is_guarded, v1_refusal) in [(true, None), (false, Some(404)), (true, Some(404)), (true, Some(410))] {
+        for mut is_dead in [false, true] {
+            let credentials = json!({ "registry": { "username": "orders", "password": "secret" } });
+            let mut sidecar = Sidecar::new(if is_guarded { credentials } else { json!({}) });
+            (sidecar.outside.nacos.is_guarded, sidecar.outside.nacos.v1_refusal) = (is_guarded, v1_refusal);
+            sidecar.network = Box::new(move |call| {
+                is_dead ^= call.cluster == "nacos";
+                if is_dead && call.cluster == "nacos" { Fate::refused() } else { Fate::PROMPT }
+            });
+            sidecar.run(10_000);
+            assert_eq!(sidecar.callable_ports(), [8080], "{is_guarded} {v1_refusal:?} {is_dead}");
+        }
+    }
+}

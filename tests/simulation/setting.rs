@@ -42,7 +42,7 @@ pub fn random_outside(random: &mut Rng) -> Outside {
     }
     outside.eureka.list_lag = one_of(&[0, 700], random);
     outside.nacos.list_lag = one_of(&[0, 0, 300], random);
-    outside.nacos.has_only_v3 = one_in(4, random);
+    outside.nacos.v1_refusal = one_of(&[None, None, None, None, Some(404), Some(410)], random);
     outside.nacos.token_seconds = one_of(&[2, 18_000], random);
     outside
 }

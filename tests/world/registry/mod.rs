@@ -48,8 +48,8 @@ pub struct Registry {
     pub is_guarded: bool,
     /// How long a new entry stays out of the list that callers read.
     pub list_lag: Millis,
-    /// Nacos: it answers the v1 API with 410.
-    pub has_only_v3: bool,
+    /// Nacos: its answer to the v1 API, if it has only v3.
+    pub v1_refusal: Option<u16>,
     /// Nacos: how long a login lasts.
     pub token_seconds: u64,
     logged_in_until: Millis,
@@ -63,7 +63,7 @@ impl Registry {
             entries,
             is_guarded: false,
             list_lag: 0,
-            has_only_v3: false,
+            v1_refusal: None,
             token_seconds: 18_000,
             logged_in_until: 0,
         }

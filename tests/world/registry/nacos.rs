@@ -15,11 +15,13 @@ impl Registry {
         let required = |name: &str| parameter(name).unwrap_or_else(|| panic!("no {name} in {}", call.path));
         let key = || (required("serviceName").into(), required("ip").into(), required("port").parse().unwrap());
         let is_v1 = path.starts_with("/nacos/v1/");
+        if let Some(status) = self.v1_refusal.filter(|_| is_v1) {
+            return reply(status, "gone");
+        }
         let route = path.strip_prefix(if is_v1 { "/nacos/v1" } else { "/nacos/v3/client" }).unwrap_or(path);
         let token = header(call, "authorization").and_then(|value| value.strip_prefix("Bearer "));
         let done = || reply(200, if is_v1 { "ok" } else { r#"{"code":0}"# });
         match (call.method.as_str(), route) {
-            _ if is_v1 && self.has_only_v3 => reply(410, "gone"),
             ("POST", "/auth/users/login" | "/nacos/v3/auth/user/login") => {
                 self.logged_in_until = now + self.token_seconds * SECOND;
                 reply(200, format!(r#"{{"accessToken":"{NACOS_TOKEN}","tokenTtl":{}}}"#, self.token_seconds))
