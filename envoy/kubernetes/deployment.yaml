@@ -40,6 +40,7 @@ spec:
             path: /actuator/health/liveness
             port: 8080
           initialDelaySeconds: 60
+          terminationGracePeriodSeconds: 35
         env:
         - name: SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED
           value: "false"

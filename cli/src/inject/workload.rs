@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use lameduck::config::Config;
+use lameduck::config::{Action, Config};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{list, text, title};
+use super::{list, list_mut, text, title};
 
 const PREFIX: &str = "lameduck/";
 const SERVING_KINDS: [&str; 6] =
     ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Rollout"];
 const OTHER_KINDS: [&str; 3] = ["Job", "CronJob", "Pod"];
+const GRACE: &str = "terminationGracePeriodSeconds";
 const DEFAULT_GRACE_S: u64 = 30;
 /// For the hooks to start, and the kubelet to act on their end.
 const GRACE_MARGIN_S: u64 = 5;
@@ -100,7 +101,7 @@ impl Workload {
                 format!("{PREFIX}original: was changed by hand; inject the manifest as it was before")
             })?,
             None => Record {
-                grace: pod["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(DEFAULT_GRACE_S),
+                grace: pod["spec"][GRACE].as_u64().unwrap_or(DEFAULT_GRACE_S),
                 ports: BTreeMap::new(),
                 annotations: Vec::new(),
                 registers: false,
@@ -151,7 +152,24 @@ impl Workload {
     pub fn allow_for_drain(&mut self, config: &Config) {
         let [app, proxy] = [config.budget(), config.proxy_budget()].map(|millis| millis.div_ceil(1000));
         let grace = proxy.max(app.saturating_add(self.record.grace)).saturating_add(GRACE_MARGIN_S);
-        self.spec_mut()["terminationGracePeriodSeconds"] = json!(grace);
+        self.spec_mut()[GRACE] = json!(grace);
+        self.keep_restarts_quick(config);
+    }
+
+    /// A hung container ignores SIGTERM, so it would sit out the longer grace period before each restart.
+    fn keep_restarts_quick(&mut self, config: &Config) {
+        let own = json!(self.record.grace.saturating_add(GRACE_MARGIN_S));
+        // Otherwise a restart is a whole drain.
+        let holds =
+            [config.gate.starting, config.gate.draining].iter().all(|it| matches!(it, Action::Stall | Action::Relay));
+        for container in list_mut(self.spec_mut(), "containers") {
+            for key in ["livenessProbe", "startupProbe"] {
+                let probe = container.get_mut(key).filter(|probe| probe.is_object());
+                if let Some(probe) = probe.filter(|probe| probe[GRACE].is_null() || probe[GRACE] == own) {
+                    json_patch::merge(probe, &json!({ GRACE: holds.then_some(&own) }));
+                }
+            }
+        }
     }
 
     pub fn finish(mut self) -> Value {

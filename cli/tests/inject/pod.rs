@@ -27,6 +27,17 @@ fn the_apps_own_hooks_and_grace_period_are_kept() {
 }
 
 #[test]
+fn a_hung_app_is_killed_about_as_soon_as_before() {
+    let grace = |flags: &str, own: Value| {
+        let probe = json!({ "tcpSocket": { "port": 8080 }, "terminationGracePeriodSeconds": own });
+        let output = injected(flags, &[deployment_of(json!({ "livenessProbe": probe }))]);
+        spec(&output[0])["containers"][0]["livenessProbe"]["terminationGracePeriodSeconds"].clone()
+    };
+    assert_eq!([grace(NACOS, Value::Null), grace(NACOS, json!(3))], [30 + 5, 3]);
+    assert_eq!(grace(&format!("{NACOS} --no-relay"), Value::Null), Value::Null);
+}
+
+#[test]
 fn other_settings_on_an_injected_manifest_give_what_they_would_on_the_first() {
     let sleeps = json!({ "lifecycle": { "preStop": { "sleep": { "seconds": 5 } } } });
     let input = [deployment_of(sleeps), service(json!([{ "port": 8080 }]))];
