@@ -10,6 +10,7 @@ pub enum Counter {
     RegistryErrors,
     ProbeFailures,
     HookFailures,
+    SentBack,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -32,6 +33,8 @@ pub const COUNTERS: [(Counter, &str); 8] = [
     (Counter::ProbeFailures, "probe_failures_total"),
     (Counter::HookFailures, "hook_failures_total"),
 ];
+
+pub const RELAY_COUNTERS: [(Counter, &str); 1] = [(Counter::SentBack, "sent_back_total")];
 
 pub const GAUGES: [(Gauge, &str); 4] = [
     (Gauge::Phase, "phase"),

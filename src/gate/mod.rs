@@ -13,6 +13,7 @@ use crate::Millis;
 use crate::config::{Action, Config, WarmupBy};
 use crate::effect::BATCH;
 use crate::http::{Answer, ReplyHead, Request, StreamId, Verdict, WARMUP};
+use crate::metrics::Counter;
 use crate::phase::{AppState, Phase};
 use crate::shared::{InstanceState, Report, Siblings};
 use crate::step::Step;
@@ -132,6 +133,10 @@ impl Gate {
             if origin.first_seen.is_none() {
                 self.counts.note_late_caller(request, step.now);
             }
+        }
+        // The sidecar that relayed it keeps it, and counts a refusal of its own if it gives up.
+        if matches!(verdict, Verdict::Answer(_)) && origin.is_to_be_refused(config) && config.relay.second_look.0 {
+            step.count(Counter::SentBack);
         }
         match verdict {
             // It counts once: at its first look, or when it leaves the stall.

@@ -12,7 +12,7 @@ use crate::Millis;
 use crate::config::{Config, Role};
 use crate::effect::{Effect, Ticket};
 use crate::http::{Call, CallResult, Failure, RELAY_HEADER, Reply, StreamId, Verdict, relay_header_value};
-use crate::metrics::{COUNTERS, Counter, GAUGES, Gauge, RELAY_GAUGES, full_name};
+use crate::metrics::{COUNTERS, Counter, GAUGES, Gauge, RELAY_COUNTERS, RELAY_GAUGES, full_name};
 use crate::node::Node;
 
 /// Shared by a root context and its streams.
@@ -35,7 +35,8 @@ impl Driver {
             Role::Discovery => matches!(counter, Counter::RegistryCalls | Counter::RegistryErrors),
             Role::Control => false,
         };
-        let counters = COUNTERS.into_iter().filter(|(counter, _)| has(*counter));
+        let relay_counters = RELAY_COUNTERS.into_iter().filter(|_| config.relays());
+        let counters = COUNTERS.into_iter().chain(relay_counters).filter(|(counter, _)| has(*counter));
         let relay_gauges = RELAY_GAUGES.into_iter().filter(|_| config.relays());
         let gauges = GAUGES.into_iter().chain(relay_gauges).filter(|_| config.role == Role::Gate);
         let driver = Self {

@@ -57,6 +57,7 @@ fn a_stale_list_costs_no_request_while_one_sibling_serves() {
     burst.iter_mut().for_each(|connection| assert_from(&connection.response().unwrap(), &serving));
     assert_eq!(serving.app.ledger().len(), 200);
     assert!(drained.envoy.metric("refused_total") > 0);
+    assert_eq!(drained.envoy.metric("sent_back_total"), drained.envoy.metric("refused_total"));
     assert!(sidecar.envoy.stat("cluster.siblings.upstream_cx_connect_fail") > 0);
 }
 
