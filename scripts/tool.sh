@@ -200,6 +200,10 @@ wasm-opt)
     use_installed wasm-opt
     from_conda binaryen-121 wasm-opt "install binaryen, for its wasm-opt (or micromamba, which can fetch it)" binaryen=121
     ;;
+prometheus | promtool)
+    use_installed "$1"
+    from_debian prometheus "usr/bin/$1" prometheus
+    ;;
 wrk) conda_program wrk 4.2.0 ;;
 *) command -v "$1" || stop "install $1" ;;
 esac

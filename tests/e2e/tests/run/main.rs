@@ -3,7 +3,9 @@
 mod apps;
 mod check;
 mod messages;
+mod monitoring;
 mod processes;
+mod prometheus;
 mod recipes;
 mod remote;
 mod signals;
