@@ -5,9 +5,8 @@ use serde_json::{Value, json};
 
 use super::{edit_pod, inject};
 use crate::callers::{Callers, List, Tally};
-use crate::events::Event;
 use crate::node::ENVOY_IMAGE;
-use crate::scene::{APP, Scene};
+use crate::scene::{APP, REGISTRY, Scene};
 
 /// Pods that do not close their connections before they end fail the caller that keeps them alive.
 fn assert_only_kept_alive_failed(tally: &Tally) {
@@ -34,7 +33,7 @@ fn a_service_with_a_numbered_target_serves_through_the_first_rollout_and_its_und
 }
 
 #[test]
-fn the_released_deployment_runs_todays_module() {
+fn the_released_deployment_runs_todays_module_and_hands_over_to_an_injected_one() {
     let (scene, released) = (Scene::new("released"), released().join("envoy"));
     let read = |file: &str| std::fs::read_to_string(released.join(file)).unwrap().replace("orders", &scene.name);
     let config = read("sidecar.yaml").replace("address: localhost", "address: nacos.infra.svc.cluster.local");
@@ -43,9 +42,8 @@ fn the_released_deployment_runs_todays_module() {
     scene.kubectl(&["create", "configmap", &name, &format!("--from-literal=sidecar.yaml={config}"), &module]);
 
     // Only the images are stand-ins. The Service is the team's own.
-    let ours =
-        scene.manifests().replace("0.0.0.0:8080", "0.0.0.0:8081").replace("targetPort: http", "targetPort: 8080");
-    let (deployment, service) = ours.split_once("---").unwrap();
+    let moved = scene.manifests().replace("8080", "8081").replace("targetPort: http", "targetPort: 8080");
+    let (deployment, service) = moved.split_once("---").unwrap();
     let ours = serde_norway::from_str::<Value>(deployment).unwrap()["spec"]["template"]["spec"].take();
     let deployment = edit_pod(&read("kubernetes/deployment.yaml").replace("REPLACE ME", "0123456789abcdef"), |pod| {
         for key in ["image", "args", "env", "resources", "volumeMounts"] {
@@ -58,5 +56,8 @@ fn the_released_deployment_runs_todays_module() {
         json_patch::merge(&mut pod["initContainers"][0], &envoy);
     });
     scene.deploy(&format!("{deployment}---{service}"));
-    assert_only_kept_alive_failed(&Event::Deletion.under(Callers::start(&scene, List::Registry), &scene, "released"));
+
+    let callers = Callers::start(&scene, List::Registry);
+    scene.deploy(&inject(&moved, &["--registry", REGISTRY, "--port", "8080"]));
+    assert_only_kept_alive_failed(&callers.finish(&scene, "from the released Deployment"));
 }
