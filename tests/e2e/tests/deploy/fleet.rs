@@ -40,10 +40,6 @@ impl Fleet {
         load.wait_for_more(50);
         load
     }
-
-    pub fn wait_until_only_the_peer_is_listed(&self) {
-        self.registry.client.wait_for_addresses(&[self.peer.traffic]);
-    }
 }
 
 /// A request that stays inside the app until [`App::release_held`].
