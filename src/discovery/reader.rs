@@ -31,6 +31,7 @@ pub(crate) struct ListReader {
     lease_due: Option<Millis>,
     /// No tick is asked for before this.
     rests_until: Millis,
+    slack: Millis,
     link: Link,
     /// Each watched service is either in `queue` or in `calls`.
     watches: BTreeMap<String, Watch>,
@@ -50,6 +51,11 @@ impl ListReader {
         Self { candidate, ..Self::default() }
     }
 
+    /// A read that may be a little late soon falls in step with the probe, and needs no tick of its own.
+    pub fn beside_lifecycle(candidate: Candidate, config: &Config) -> Self {
+        Self { slack: config.discovery.interval / 10, ..Self::new(candidate) }
+    }
+
     pub fn leads(&self) -> bool {
         self.leads
     }
@@ -61,7 +67,7 @@ impl ListReader {
 
     pub fn next_due(&self) -> Option<Millis> {
         // While calls are in flight, their results start those that are due.
-        let read = self.queue.front().map(|(due, _)| *due).filter(|_| self.leads && self.calls.is_empty());
+        let read = self.queue.front().map(|(due, _)| due + self.slack).filter(|_| self.leads && self.calls.is_empty());
         let slow_read = (self.leads && !self.calls.is_empty()).then_some(self.rests_until + SLOW_CALL_INTERVAL);
         let news = (self.leads && self.has_news).then_some(0);
         [self.lease_due, read, slow_read, news].into_iter().flatten().min().map(|due| due.max(self.rests_until))

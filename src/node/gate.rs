@@ -54,7 +54,7 @@ impl GateNode {
             leader: Leader::new(&config.id, candidate),
             api: ControlApi::new(&config.id, config.control.clone().unwrap_or_default()),
             lists: SharedLists::of_sidecar(&config.id),
-            sibling_reader: ListReader::new(candidate),
+            sibling_reader: ListReader::beside_lifecycle(candidate, &config),
             config,
             store,
         }
@@ -100,7 +100,10 @@ impl GateNode {
         if self.slot.is_none() {
             self.claim_slot(now);
         }
-        self.view.refresh(&*self.store);
+        match self.leader.wrote_last(&*self.store) {
+            true => self.view_own_copy(),
+            false => _ = self.view.refresh(&*self.store),
+        }
         self.gate.obey(self.view.value.state, &self.config, now);
     }
 

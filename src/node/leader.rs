@@ -128,6 +128,10 @@ impl Leader {
         }
     }
 
+    pub fn wrote_last(&self, store: &dyn Store) -> bool {
+        self.lifecycle.is_as_written(store)
+    }
+
     /// This node's latest copy.
     pub fn lifecycle(&self) -> &Lifecycle {
         &self.lifecycle.value

@@ -30,14 +30,21 @@ impl<T: Stored + Default + Clone + PartialEq> Record<T> {
             self.revision = Some(revision);
             let Some((format, json)) = bytes.split_first() else { return true };
             self.is_later_format = format.is_ascii_digit() && *format > FORMAT;
-            if bytes != std::mem::take(&mut self.written)
-                && let Ok(wire) = serde_json::from_slice(json)
-            {
+            if bytes == self.written {
+                return true;
+            }
+            self.written = Vec::new();
+            if let Ok(wire) = serde_json::from_slice(json) {
                 let previous = std::mem::replace(&mut self.value, T::from_wire(wire));
                 self.value.keep_secrets_of(&previous);
             }
         }
         true
+    }
+
+    /// Whether the record is still as this node has written it.
+    pub fn is_as_written(&self, store: &dyn Store) -> bool {
+        !self.written.is_empty() && store.get(&self.key).is_some_and(|(bytes, _)| bytes == self.written)
     }
 
     /// Writes unless the record has changed since the last `refresh`.
