@@ -42,6 +42,7 @@ configs: build ## Regenerate the Envoy configurations and manifests in envoy/ fr
 	@for name in sidecar relay gateway; do \
 		env -i dist/lameduck config --config envoy/settings/$$name.yaml > envoy/$$name.yaml || exit; done
 	@env -i dist/lameduck inject envoy/settings/kubernetes.yaml > envoy/kubernetes/deployment.yaml
+	@env -i dist/lameduck inject --istio --namespace default envoy/settings/kubernetes.yaml > envoy/istio/deployment.yaml
 
 demo: build ## Restart two apps under load: with a plain SIGTERM, through lameduck, and with relay
 	@$(RUN) demo

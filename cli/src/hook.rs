@@ -15,6 +15,9 @@ use crate::control::{Control, Milestone, direct_agent};
 /// At a pod's end the kubelet starts all preStop hooks together, so the sidecar's has begun the drain within this time.
 const HOOKS_APART: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(50);
+/// Not through Istio's agent, which would then end a classic sidecar without its `terminationDrainDuration`.
+const ISTIO_DRAIN: &str = "http://127.0.0.1:15000/drain_listeners?inboundonly&graceful&skip_exit";
+const ISTIO_PATIENCE: Duration = Duration::from_secs(10);
 const PID_FILE: &str = "pid";
 
 #[derive(clap::Subcommand)]
@@ -27,6 +30,10 @@ pub enum Hook {
     Follow(Arguments),
     /// Let the sidecar drain and end, which the kubelet would ask only after the app's end
     EndSidecar { directory: PathBuf },
+    /// In Istio's sidecar: drain, and return once the proxy may stop
+    LeaveMesh(Arguments),
+    /// Leave this command in a directory, for the hooks
+    Share { directory: PathBuf },
 }
 
 #[derive(clap::Args)]
@@ -51,6 +58,8 @@ pub fn run(hook: &Hook) -> Result<ExitCode> {
         Hook::PreStop(arguments) => (arguments, drain),
         Hook::PostStart(arguments) => (arguments, |control| control.post("/resume").map(drop)),
         Hook::Follow(arguments) => (arguments, follow),
+        Hook::LeaveMesh(arguments) => (arguments, leave_mesh),
+        Hook::Share { directory } => return share(directory).map(|()| ExitCode::SUCCESS),
         Hook::EndSidecar { directory } => return end_sidecar(directory).map(|()| ExitCode::SUCCESS),
     };
     // A failed postStart would kill the app, and a sidecar that is down comes back without a drain.
@@ -63,6 +72,14 @@ fn drain(control: &Control) -> Result<()> {
     let drained =
         if pod_ends(control)? { control.drain(Milestone::App) } else { control.post_and_wait("/drain?restart=true") };
     drained.map(drop)
+}
+
+fn leave_mesh(control: &Control) -> Result<()> {
+    let begun = control.post("/drain?wait=false");
+    // Istio's own hook, which this one replaces, tells the callers to close their connections.
+    let told = direct_agent(ISTIO_PATIENCE).build().new_agent().post(ISTIO_DRAIN).send_empty();
+    begun.and_then(|_| control.drain(Milestone::Proxy))?;
+    told.map(drop).context("Istio's drain")
 }
 
 fn follow(control: &Control) -> Result<()> {

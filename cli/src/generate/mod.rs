@@ -11,7 +11,7 @@ use minijinja::value::ViaDeserialize;
 use minijinja::{Environment, UndefinedBehavior, context};
 use serde_json::{Value, json};
 
-use crate::settings::Settings;
+use crate::settings::{Endpoint, Settings};
 
 macro_rules! templates {
     ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("../../templates/", $name, ".jinja")))),*] };
@@ -20,6 +20,7 @@ macro_rules! templates {
 const TEMPLATES: &[(&str, &str)] = &templates![
     "sidecar",
     "gateway",
+    "istio",
     "parts/called",
     "parts/clusters",
     "parts/control",
@@ -71,6 +72,37 @@ pub fn envoy_config(settings: &Settings, module: &Path) -> Result<String> {
 /// The same as JSON, which is what Envoy takes a file for whose name does not end in `.yaml`.
 pub fn envoy_config_json(settings: &Settings, module: &Path) -> Result<String> {
     Ok(serde_norway::from_str::<Value>(&envoy_config(settings, module)?)?.to_string())
+}
+
+/// A port of an Istio pod that has the gate.
+#[derive(serde::Serialize)]
+pub struct GatedPort {
+    pub port: u16,
+    /// The mesh's cluster that it relays to.
+    pub siblings: Option<String>,
+}
+
+/// The `configPatches` of an EnvoyFilter. `control_plugin` is the `NAMESPACE.NAME` of a WasmPlugin.
+pub fn istio_patches(
+    settings: &Settings,
+    gated: &[GatedPort],
+    endpoints: &[Endpoint],
+    control_plugin: &str,
+) -> Result<Value> {
+    let values = context! {
+        bind => settings.bind.to_string(),
+        ports => settings.ports,
+        retry_buffer => u64::from(settings.retry_buffer_mib) << 20,
+        // Where Istio's images have them, whatever this machine does.
+        authorities => settings.registry_ca.as_deref().unwrap_or("/etc/ssl/certs/ca-certificates.crt"),
+        gated,
+        endpoints,
+        control_plugin,
+    };
+    let parts: Value = serde_norway::from_str(&environment()?.get_template("istio")?.render(values)?)?;
+    let items = |key: &str| parts[key].as_array().into_iter().flatten();
+    let add = |cluster| json!({ "applyTo": "CLUSTER", "match": { "context": "SIDECAR_OUTBOUND" }, "patch": { "operation": "ADD", "value": cluster } });
+    Ok(items("clusters").map(add).chain(items("patches").cloned()).collect())
 }
 
 fn environment() -> Result<Environment<'static>> {

@@ -28,7 +28,8 @@ impl App {
             let index = names.iter().position(|other| other == name);
             index.with_context(|| format!("lameduck/container: the pod has no {name}, only {}", names.join(", ")))
         });
-        let chosen = chosen.transpose()?.or((containers.len() == 1).then_some(0));
+        let own: Vec<_> = (0..names.len()).filter(|index| names[*index] != super::istio::PROXY).collect();
+        let chosen = chosen.transpose()?.or((own.len() == 1).then(|| own[0]));
         let among = chosen.map_or(containers, |index| &containers[index..=index]);
 
         let port = match draft.text("app_port") {

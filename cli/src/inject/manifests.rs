@@ -42,7 +42,6 @@ impl Manifests {
     }
 
     /// Replaces the object of the same kind, name and namespace, or adds this one at the end.
-    #[expect(dead_code)]
     pub fn put(&mut self, object: Value) {
         let identity =
             |it: &Value| ["/kind", "/metadata/name", "/metadata/namespace"].map(|key| it.pointer(key).cloned());

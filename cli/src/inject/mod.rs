@@ -2,6 +2,7 @@
 
 mod app;
 mod draft;
+mod istio;
 mod manifests;
 mod probe;
 mod services;
@@ -34,6 +35,8 @@ pub struct Arguments {
     workload: Vec<String>,
     #[command(flatten)]
     flags: Flags,
+    #[command(flatten)]
+    mesh: istio::Mesh,
 }
 
 /// Prints nothing unless every workload could be made safe, because the output is often applied unseen.
@@ -51,7 +54,8 @@ pub fn inject(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 fn inject_into(workload: &mut Workload, manifests: &mut Manifests, arguments: &Arguments) -> Result<()> {
-    sidecar::inject(workload, manifests, arguments)
+    let inject = if arguments.mesh.istio { istio::inject } else { sidecar::inject };
+    inject(workload, manifests, arguments)
 }
 
 /// Such as `Deployment orders`.

@@ -105,7 +105,7 @@ fn containers(pod: &Value) -> &[Value] {
     list(&pod["spec"]["containers"])
 }
 
-fn is_headless(service: &Value) -> bool {
+pub fn is_headless(service: &Value) -> bool {
     service["spec"]["clusterIP"] == "None"
 }
 

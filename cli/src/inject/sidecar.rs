@@ -13,9 +13,9 @@ use super::workload::Workload;
 use super::{Arguments, as_port, list, list_mut, named, probe, put_named, services, text, variables};
 
 /// Of the container and of the volume.
-const NAME: &str = "lameduck";
+pub const NAME: &str = "lameduck";
 /// Where the sidecar leaves the command, which is linked statically and so runs in any image.
-const DIRECTORY: &str = "/.lameduck";
+pub const DIRECTORY: &str = "/.lameduck";
 const COMMAND: &str = "/.lameduck/lameduck";
 const GATE_PORT: u16 = 15080;
 const METRICS_PORT: u16 = 9903;
@@ -61,6 +61,11 @@ fn check_pod(workload: &Workload) -> Result<()> {
         ["labels", "annotations"].iter().all(|key| metadata[key]["sidecar.istio.io/inject"] != "true"),
         "it has an Istio sidecar; give --istio"
     );
+    check_names(workload)
+}
+
+pub fn check_names(workload: &Workload) -> Result<()> {
+    let spec = workload.spec();
     ensure!(named(&spec["containers"], NAME).is_none(), "the sidecar needs the name {NAME}, which a container has");
     let is_free = named(&spec["volumes"], NAME).is_none_or(|volume| volume["emptyDir"].is_object());
     ensure!(is_free, "the sidecar needs the name {NAME}, which a volume has");
@@ -83,10 +88,8 @@ fn complete(draft: &mut Draft, app: &App, workload: &mut Workload, objects: &[Va
             .warnings
             .push("with no registry and no Service in the input, nothing leads callers to the gate".into());
     }
-    // The pods of the other kinds each have data or a node of their own, so one cannot answer for another.
-    let is_replaceable = !["StatefulSet", "DaemonSet"].contains(&workload.kind.as_str());
     let has_other_cover = ["registry", "also_port"].iter().any(|key| !draft.get(key).is_null());
-    if let Some(service) = service.filter(|_| is_replaceable && !has_other_cover) {
+    if let Some(service) = service.filter(|_| workload.is_replaceable() && !has_other_cover) {
         draft.or("siblings", json!(service));
     }
     ensure!(
@@ -126,7 +129,7 @@ fn move_ports(workload: &mut Workload, moves: &BTreeMap<u16, u16>) {
 }
 
 /// Through the gate, a sibling could answer the app's liveness probe.
-fn keep_own_calls_direct(workload: &mut Workload, gates: &BTreeMap<u16, u16>) {
+pub fn keep_own_calls_direct(workload: &mut Workload, gates: &BTreeMap<u16, u16>) {
     let callers = ["livenessProbe", "readinessProbe", "startupProbe", "lifecycle/preStop", "lifecycle/postStart"];
     for container in list_mut(workload.spec_mut(), "containers") {
         for path in
@@ -143,7 +146,7 @@ fn keep_own_calls_direct(workload: &mut Workload, gates: &BTreeMap<u16, u16>) {
 }
 
 /// A container named `lameduck` in the manifest keeps every key but those that make it the sidecar.
-fn container(workload: &Workload, app: &App, draft: &Draft, settings: &Settings) -> Result<Value> {
+pub fn own_container(workload: &Workload, draft: &Draft) -> Result<Value> {
     let mut sidecar = json!({
         "name": NAME,
         "resources": { "requests": { "cpu": "100m", "memory": "128Mi" } },
@@ -161,6 +164,13 @@ fn container(workload: &Workload, app: &App, draft: &Draft, settings: &Settings)
 
     let image = draft.image.as_deref().or(sidecar["image"].as_str());
     let image = image.context("--image: is needed; push the sidecar's image from `make dist` to your registry")?;
+    sidecar["image"] = json!(image);
+    put_named(&mut sidecar["volumeMounts"], json!({ "name": NAME, "mountPath": DIRECTORY }));
+    Ok(sidecar)
+}
+
+fn container(workload: &Workload, app: &App, draft: &Draft, settings: &Settings) -> Result<Value> {
+    let mut sidecar = own_container(workload, draft)?;
     let mut arguments = vec!["run".into(), format!("--share-in={DIRECTORY}")];
     arguments.extend(draft.assignments().iter().map(|assignment| unexpanded(&format!("--set={assignment}"))));
     // Without relay, a request on a kept-alive connection would wait in vain for as long as the app takes to end.
@@ -170,7 +180,6 @@ fn container(workload: &Workload, app: &App, draft: &Draft, settings: &Settings)
     };
     let port = settings.ports.metrics;
     let own = json!({
-        "image": image,
         "restartPolicy": "Always",
         "args": arguments,
         "ports": [{ "name": "lameduck-stats", "containerPort": port }],
@@ -180,7 +189,6 @@ fn container(workload: &Workload, app: &App, draft: &Draft, settings: &Settings)
         "lifecycle": { "preStop": { "exec": { "command": leave } } },
     });
     json_patch::merge(&mut sidecar, &own);
-    put_named(&mut sidecar["volumeMounts"], json!({ "name": NAME, "mountPath": DIRECTORY }));
     variables::provide(&mut sidecar, app.container(workload), draft, settings)?;
     Ok(sidecar)
 }
@@ -190,25 +198,30 @@ fn unexpanded(argument: &str) -> String {
     if argument.contains("$(") || argument.contains("$$") { argument.replace('$', "$$") } else { argument.into() }
 }
 
-fn add_hooks(workload: &mut Workload, app: &App, control_port: u16) -> Result<()> {
+pub fn add_hooks(workload: &mut Workload, app: &App, control_port: u16) -> Result<()> {
     if !app.container(workload)["lifecycle"]["preStop"]["sleep"].is_null() {
         workload.warnings.push("its preStop hook still sleeps, after the drain; it no longer needs to".into());
     }
     for (index, container) in list_mut(workload.spec_mut(), "containers").iter_mut().enumerate() {
+        if container["name"] == super::istio::PROXY {
+            continue;
+        }
         // The app may need the other containers for its last requests.
         let hooks: &[_] = if index == app.index {
             &[("preStop", "pre-stop"), ("postStart", "post-start")]
         } else {
             &[("preStop", "follow")]
         };
-        for (key, name) in hooks {
-            let mut command =
-                vec![COMMAND.into(), "hook".into(), (*name).into(), format!("--control-port={control_port}")];
-            command.extend(own_hook(&container["lifecycle"][key]).with_context(|| format!("lifecycle.{key}"))?);
-            container["lifecycle"][key] = json!({ "exec": { "command": command } });
-        }
-        put_named(&mut container["volumeMounts"], json!({ "name": NAME, "mountPath": DIRECTORY, "readOnly": true }));
+        hooks.iter().try_for_each(|(key, name)| add_hook(container, key, name, control_port))?;
     }
+    Ok(())
+}
+
+pub fn add_hook(container: &mut Value, key: &str, name: &str, control_port: u16) -> Result<()> {
+    let mut command = vec![COMMAND.into(), "hook".into(), name.into(), format!("--control-port={control_port}")];
+    command.extend(own_hook(&container["lifecycle"][key]).with_context(|| format!("lifecycle.{key}"))?);
+    container["lifecycle"][key] = json!({ "exec": { "command": command } });
+    put_named(&mut container["volumeMounts"], json!({ "name": NAME, "mountPath": DIRECTORY, "readOnly": true }));
     Ok(())
 }
 

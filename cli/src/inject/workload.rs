@@ -142,6 +142,18 @@ impl Workload {
         &mut self.pod_mut()["spec"]
     }
 
+    /// The labels by which it finds its pods.
+    pub fn selector(&self) -> Option<&Value> {
+        let selector = &self.object["spec"]["selector"];
+        Some(if self.kind == "ReplicationController" { selector } else { &selector["matchLabels"] })
+            .filter(|it| it.is_object())
+    }
+
+    /// The pods of the other kinds each have data or a node of their own, so one cannot answer for another.
+    pub fn is_replaceable(&self) -> bool {
+        !["StatefulSet", "DaemonSet"].contains(&self.kind.as_str())
+    }
+
     /// One that the pod did not have. A later run takes it away first.
     pub fn add_annotation(&mut self, key: &str, value: &str) {
         self.pod_mut()["metadata"]["annotations"][key] = json!(value);

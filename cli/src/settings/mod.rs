@@ -192,6 +192,13 @@ impl Flags {
     }
 }
 
+/// Reads a filter's configuration as the module will, on a machine that has its variables.
+pub fn check_filter(filter: &Value) -> Result<Config> {
+    let mut variables = Variables::default();
+    variables.expect_elsewhere("", filter, Purpose::Print);
+    Config::load(filter.to_string().as_bytes(), &variables).map_err(|problems| anyhow!("{problems}"))
+}
+
 const NO_SECOND_PORT: &str = "the registry lists one port of each sibling";
 
 impl Settings {

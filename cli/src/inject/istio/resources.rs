@@ -1,0 +1,92 @@
+//! The two WasmPlugins and the EnvoyFilter.
+//!
+//! Istio applies a change to running pods at once. So these carry a hash of their content in their names and select
+//! only pods that have it as a label: a change is a rollout, which halts if it is wrong and can be undone.
+
+use anyhow::Result;
+use lameduck_cli::generate::{GatedPort, istio_patches};
+use lameduck_cli::settings::Settings;
+use serde_json::{Value, json};
+
+use super::Place;
+use super::filter::Filter;
+use crate::inject::manifests::Manifests;
+use crate::inject::text;
+use crate::inject::workload::Workload;
+
+pub const WORKLOAD_LABEL: &str = "lameduck/workload";
+const REVISION_LABEL: &str = "lameduck/revision";
+
+pub fn add(
+    filter: &Filter,
+    gated: &[GatedPort],
+    image: &str,
+    settings: &Settings,
+    place: &Place,
+    workload: &mut Workload,
+    manifests: &mut Manifests,
+) -> Result<()> {
+    let plugin = |ports: Vec<u16>, config: &Value| {
+        let mut spec = json!({});
+        // Both share one VM, which has the environment of the first.
+        let variables: Vec<_> =
+            filter.variables.iter().map(|name| json!({ "name": name, "valueFrom": "HOST" })).collect();
+        let ports: Vec<_> = ports.iter().map(|port| json!({ "number": port })).collect();
+        let keys = json!({
+            "url": format!("oci://{image}"),
+            "imagePullSecret": workload.spec()["imagePullSecrets"][0]["name"],
+            "failStrategy": "FAIL_OPEN",
+            "match": [{ "mode": "SERVER", "ports": ports }],
+            "vmConfig": (!variables.is_empty()).then(|| json!({ "env": variables })),
+            "pluginConfig": config,
+        });
+        json_patch::merge(&mut spec, &keys);
+        spec
+    };
+    let gate = plugin(gated.iter().map(|gated| gated.port).collect(), &filter.config);
+    // No Service has this port, so Istio only delivers the plugin. The EnvoyFilter's listener runs it.
+    let control = plugin(vec![settings.ports.control], &json!({ "role": "control", "id": filter.config["id"] }));
+    let patches = |control_name: &str| {
+        istio_patches(settings, gated, &filter.endpoints, &format!("{}.{control_name}", place.namespace))
+    };
+    let content = json!([workload.name, gate, control, patches("")?]).to_string();
+    let digest = ring::digest::digest(&ring::digest::SHA256, content.as_bytes());
+    let revision: String = digest.as_ref().iter().take(5).map(|byte| format!("{byte:02x}")).collect();
+    workload.pod_mut()["metadata"]["labels"][REVISION_LABEL] = json!(revision);
+
+    let (labels, name) = (json!({ REVISION_LABEL: revision }), |part| format!("{}-lameduck-{part}-", workload.name));
+    let envoy_filter = json!({ "configPatches": patches(&(name("control") + &revision))? });
+    for (part, kind, mut spec) in
+        [("gate", "WasmPlugin", gate), ("control", "WasmPlugin", control), ("proxy", "EnvoyFilter", envoy_filter)]
+    {
+        let (version, key, selector) = match kind {
+            "WasmPlugin" => ("extensions.istio.io/v1alpha1", "selector", json!({ "matchLabels": labels })),
+            _ => ("networking.istio.io/v1alpha3", "workloadSelector", json!({ "labels": labels })),
+        };
+        spec[key] = selector;
+        let mut metadata = metadata(&(name(part) + &revision), place, workload);
+        metadata["labels"][REVISION_LABEL] = json!(revision);
+        // The old pods need theirs until they are gone.
+        metadata["annotations"] = json!({
+            "helm.sh/resource-policy": "keep",
+            "argocd.argoproj.io/sync-options": "Prune=false",
+            "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+            "kustomize.toolkit.fluxcd.io/prune": "disabled",
+        });
+        let object = json!({ "apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec });
+        let is_earlier = |other: &&mut Value| {
+            let metadata = &other["metadata"];
+            metadata["namespace"] == place.namespace
+                && metadata["name"] == name(part) + text(&metadata["labels"][REVISION_LABEL])
+        };
+        match manifests.objects.iter_mut().find(is_earlier) {
+            Some(earlier) => *earlier = object,
+            None => manifests.put(object),
+        }
+    }
+    Ok(())
+}
+
+pub fn metadata(name: &str, place: &Place, workload: &Workload) -> Value {
+    json!({ "name": name, "namespace": place.namespace, "labels": { WORKLOAD_LABEL: workload.name } })
+}
