@@ -13,7 +13,7 @@ PREFIX ?= /usr/local
 E2E = $(CARGO) test --locked --package e2e
 
 .PHONY: help build module traps install dist schema configs demo test test-core test-e2e test-all test-chaos test-compose \
-	test-cluster test-nacos lint bench-deploy bench-overhead bench-discovery bench-stall clean
+	test-cluster test-istio test-nacos lint bench-deploy bench-overhead bench-discovery bench-stall clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -78,6 +78,9 @@ test-compose: build ## Run the compose file in a private Docker engine (Linux, a
 
 test-cluster: build ## Deploys under load on a private Kubernetes node (Linux with cgroup v1, as root)
 	@$(E2E) --test cluster -- --show-output $(ARGS)
+
+test-istio: build ## The same under a real Istio, whose programs and charts you name in ISTIO_HOME
+	@$(E2E) --test cluster -- --show-output --ignored $(ARGS)
 
 lint: ## rustfmt, clippy and the linters of the other languages
 	@$(RUST) scripts/lint.sh

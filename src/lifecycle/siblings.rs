@@ -73,8 +73,12 @@ impl SiblingWatch {
         if self.check.take_if(|check| check.ticket == ticket).is_none() {
             return;
         }
+        // A mesh's policy may admit the callers but not the siblings.
+        let is_barred = |status| status == 403 && config.relay.siblings == SiblingSource::Route;
         let cause = match result {
-            Ok(reply) if (502..=504).contains(&reply.status) => Some(format!("HTTP {}", reply.status)),
+            Ok(reply) if (502..=504).contains(&reply.status) || is_barred(reply.status) => {
+                Some(format!("HTTP {}", reply.status))
+            }
             Ok(_) => None,
             Err(failure) => Some(failure.to_string()),
         };

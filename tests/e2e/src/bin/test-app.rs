@@ -114,6 +114,10 @@ async fn liveness(State(service): Shared) -> StatusCode {
     if service.is_alive.load(SeqCst) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }
 
+async fn behind_proxy(headers: HeaderMap) -> StatusCode {
+    if headers.contains_key("x-forwarded-proto") { StatusCode::OK } else { StatusCode::FORBIDDEN }
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> std::io::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -137,6 +141,7 @@ async fn main() -> std::io::Result<()> {
         .route("/ws", get(websocket_echo))
         .route("/echo.Echo/Say", post(grpc_echo))
         .route("/actuator/health", get(health))
+        .route("/behind-proxy", get(behind_proxy))
         .route("/alive", get(liveness))
         .route("/test/fail-liveness", post(async |service: Shared| service.is_alive.store(false, SeqCst)))
         .route("/test/healthy", post(async |service: Shared| service.is_healthy.store(true, SeqCst)))

@@ -6,6 +6,7 @@ mod callers;
 mod control;
 mod events;
 mod isolation;
+mod istio;
 mod node;
 mod plain;
 mod scene;

@@ -29,8 +29,13 @@ impl Meshed {
         static INSTALLED: Once = Once::new();
         INSTALLED.call_once(install);
         let scene = Scene::new(label);
-        _ = eventually("the caller is made", || scene.try_kubectl(&["create", "-f-"], include_str!("caller.yaml")), Result::is_ok);
-        let caller = eventually("the caller is ready", || pods(&scene.name, "caller"), |pods| pods.iter().any(Pod::is_ready));
+        _ = eventually(
+            "the caller is made",
+            || scene.try_kubectl(&["create", "-f-"], include_str!("caller.yaml")),
+            Result::is_ok,
+        );
+        let caller =
+            eventually("the caller is ready", || pods(&scene.name, "caller"), |pods| pods.iter().any(Pod::is_ready));
         Self { caller: caller[0].network(), scene, is_native }
     }
 
@@ -85,9 +90,12 @@ fn install() {
         node.kubectl(&["create", "namespace", "istio-system"]);
         for chart in ["base", "istio-control/istio-discovery"] {
             let mut render = Command::new(&helm);
-            render.args(["template", "--namespace=istio-system", "--include-crds"]).arg(part("manifests/charts").join(chart));
+            render
+                .args(["template", "--namespace=istio-system", "--include-crds"])
+                .arg(part("manifests/charts").join(chart));
             render.arg("--values").arg(in_repository("tests/e2e/tests/cluster/istio/values.yaml"));
-            node.try_kubectl(&["apply", "--server-side", "--force-conflicts", "-f-"], &run(&mut render, "").unwrap()).unwrap();
+            node.try_kubectl(&["apply", "--server-side", "--force-conflicts", "-f-"], &run(&mut render, "").unwrap())
+                .unwrap();
         }
     }
     eventually("istiod is ready", || pods("istio-system", "istiod"), |pods| pods.iter().any(Pod::is_ready));
@@ -107,7 +115,9 @@ fn push_images(node: &Node) {
         let bootstrap = part("tools/packaging/common/envoy_bootstrap.json");
         install_as(root, &bootstrap, "var/lib/istio/envoy/envoy_bootstrap_tmpl.json");
         install_as(root, &debian.join("sbin/xtables-legacy-multi"), "bin/xtables");
-        for name in ["iptables", "iptables-save", "iptables-restore", "ip6tables", "ip6tables-save", "ip6tables-restore"] {
+        for name in
+            ["iptables", "iptables-save", "iptables-restore", "ip6tables", "ip6tables-save", "ip6tables-restore"]
+        {
             symlink("xtables", root.join("bin").join(name)).unwrap();
         }
         let libraries = debian.join(format!("lib/{}-linux-gnu", std::env::consts::ARCH));

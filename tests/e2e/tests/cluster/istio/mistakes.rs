@@ -28,7 +28,10 @@ fn expect_halt(mesh: &Meshed, known: &mut Vec<String>) {
             pods.iter().any(|pod| is_new(pod) && refusals(pod) >= 10)
         },
     );
-    println!("halted: {:?}", pods.iter().filter(|pod| is_new(pod)).map(|pod| pod.status(APP)["ready"].clone()).collect::<Vec<_>>());
+    println!(
+        "halted: {:?}",
+        pods.iter().filter(|pod| is_new(pod)).map(|pod| pod.status(APP)["ready"].clone()).collect::<Vec<_>>()
+    );
     assert_eq!([pods.iter().filter(|pod| pod.is_ready()).count(), listed(&scene.name).len()], [2, 2], "{pods:?}");
     known.extend(pods.into_iter().map(|pod| pod.name));
 }
@@ -49,7 +52,11 @@ fn a_wrong_probe_a_dead_registry_a_missing_module_and_a_typo_halt_and_the_old_po
     let no_module = edit(&no_module, |object| {
         object.pointer_mut("/spec/url").into_iter().for_each(|url| *url = json!("oci://10.99.0.1:5000/missing:1"));
     });
-    for mistake in [inject(&["--registry", REGISTRY, "--ready", "/wrong"]), inject(&["--registry", "nacos://10.99.0.1:9"]), no_module] {
+    for mistake in [
+        inject(&["--registry", REGISTRY, "--ready", "/wrong"]),
+        inject(&["--registry", "nacos://10.99.0.1:9"]),
+        no_module,
+    ] {
         scene.apply(&mistake);
         expect_halt(&mesh, &mut known);
     }
@@ -70,7 +77,10 @@ fn where_a_policy_bars_the_siblings_a_drain_waits_for_the_callers() {
     mesh.apply("security.istio.io/v1", "AuthorizationPolicy", json!({ "rules": only_the_caller }));
     scene.kubectl(&["create", "serviceaccount", "orders"]);
     let manifests = edit(&mesh.manifests(), |object| {
-        object.pointer_mut("/spec/template/spec").into_iter().for_each(|spec| spec["serviceAccountName"] = json!("orders"));
+        object
+            .pointer_mut("/spec/template/spec")
+            .into_iter()
+            .for_each(|spec| spec["serviceAccountName"] = json!("orders"));
     });
     scene.deploy(&mesh.inject(&manifests, &["--registry", REGISTRY]));
     Event::Deletion.under(mesh.callers(List::Registry), scene, "siblings barred").assert_none_failed();

@@ -21,7 +21,8 @@ fn loses_nothing(title: &str, is_native: bool) {
     let mesh = Meshed::new(title, is_native);
     let scene = &mesh.scene;
     scene.deploy(&mesh.inject(&mesh.manifests(), &["--registry", REGISTRY]));
-    let is_init_container = |pod: &Pod| pod.json["spec"]["initContainers"].to_string().contains(r#""name":"istio-proxy""#);
+    let is_init_container =
+        |pod: &Pod| pod.json["spec"]["initContainers"].to_string().contains(r#""name":"istio-proxy""#);
     assert!(scene.pods().iter().all(|pod| is_init_container(pod) == is_native));
     mesh.require_mtls(true);
     for event in Event::ALL {
@@ -30,7 +31,9 @@ fn loses_nothing(title: &str, is_native: bool) {
         assert!(tally.idle_times.iter().all(|idle| *idle < PROMPTLY));
     }
     mesh.require_mtls(false);
-    Event::Rollout.under(Callers::start(scene, List::Registry), scene, &format!("{title}, from outside")).assert_none_failed();
+    Event::Rollout
+        .under(Callers::start(scene, List::Registry), scene, &format!("{title}, from outside"))
+        .assert_none_failed();
 }
 
 #[test]
@@ -81,7 +84,10 @@ fn a_pod_taken_out_by_hand_leaves_the_service_and_the_registry_and_comes_back() 
     let scene = &mesh.scene;
     let probe = json!({ "path": "/behind-proxy", "port": "http", "httpHeaders": [{ "name": "X-Forwarded-Proto", "value": "https" }] });
     let manifests = edit(&mesh.manifests(), |object| {
-        object.pointer_mut("/spec/template/spec/containers/0/readinessProbe/httpGet").into_iter().for_each(|it| *it = probe.clone());
+        object
+            .pointer_mut("/spec/template/spec/containers/0/readinessProbe/httpGet")
+            .into_iter()
+            .for_each(|it| *it = probe.clone());
     });
     // By this name the registry is dialled past the mesh.
     scene.deploy(&mesh.inject(&manifests, &["--registry", "nacos://nacos.infra"]));
@@ -116,7 +122,8 @@ fn the_released_manifests_work_with_this_module() {
     let mesh = Meshed::new("released", true);
     let scene = &mesh.scene;
     let files = ["wasmplugin", "deployment-native"].map(|name| format!("f024cc7:envoy/istio/{name}.yaml"));
-    let [plugin, deployment] = files.map(|file| run(std::process::Command::new("git").args(["show", &file]), "").unwrap());
+    let [plugin, deployment] =
+        files.map(|file| run(std::process::Command::new("git").args(["show", &file]), "").unwrap());
     scene.apply(&edit(&plugin, |plugin| plugin["spec"]["url"] = json!(format!("oci://{IMAGE}"))));
     let released: serde_json::Value = serde_norway::from_str(&deployment).unwrap();
     scene.deploy(&edit(&mesh.manifests(), |object| {
