@@ -1,5 +1,5 @@
 # envoy/settings/kubernetes.yaml is an app as a team has it, and `lameduck inject` turns it into
-# envoy/kubernetes/deployment.yaml. See docs/kubernetes.md.
+# envoy/kubernetes/deployment.yaml, and with --istio into envoy/istio/deployment.yaml. See docs/kubernetes.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -42,7 +42,7 @@ pub fn provide(
                 entry["port"]
             );
         }
-        let (name, number) = match ways.iter().find(|(_, service, _)| !is_headless(service)) {
+        let (name, number) = match ways.iter().find(|(_, service, _)| leads_only_to(workload, service)) {
             Some((_, service, entry)) => (text(&service["metadata"]["name"]), entry["port"].clone()),
             None => {
                 let declared = list(&workload.spec()["containers"]).iter().filter_map(|it| entry(it, port));
@@ -71,6 +71,12 @@ pub fn provide(
         manifests.put(service(&format!("{own_name}-pods"), addresses(ports, settings), place, workload)?);
     }
     Ok(gated)
+}
+
+/// A Service may span several versions, and a request that was routed to one must not be relayed to another.
+fn leads_only_to(workload: &Workload, service: &Value) -> bool {
+    let mut labels = workload.selector().and_then(Value::as_object).into_iter().flatten();
+    !is_headless(service) && labels.all(|(key, value)| service["spec"]["selector"][key] == *value)
 }
 
 /// A meshed caller uses mTLS to a pod's address only if a headless Service has it, with a port that is not declared HTTP.

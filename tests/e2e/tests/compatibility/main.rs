@@ -2,6 +2,7 @@
 
 mod configs;
 mod crate_api;
+mod istio;
 mod upgrade;
 
 use harness::sidecar::Plan;

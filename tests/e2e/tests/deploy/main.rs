@@ -4,7 +4,6 @@ mod api_server;
 mod fleet;
 mod grace;
 mod hosts;
-mod istio;
 mod manifests;
 mod packaging;
 mod recipe;

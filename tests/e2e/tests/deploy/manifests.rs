@@ -2,13 +2,11 @@
 
 use std::process::Command;
 
-use harness::config::read_yaml;
 use harness::{in_repository, tool};
 use serde_json::{Value, json};
 
 use crate::api_server::ApiServer;
-use crate::istio::{deployment, plugin};
-use crate::recipe::run;
+use crate::recipe::{manifests, run};
 
 /// The compose file's services, as `docker-compose config` completes them.
 pub fn compose_services() -> Value {
@@ -22,7 +20,7 @@ fn kubernetes_accepts_every_manifest_under_istios_schema() {
     let schema = std::env::var("ISTIO_CRDS").unwrap_or_else(|_| tool("istio-crds").display().to_string());
     let server = ApiServer::start();
     server.kubectl(&["create", "--filename", &schema]).unwrap();
-    server.insist(&["get", "wasmplugins,trafficextensions"]);
+    server.insist(&["get", "wasmplugins,envoyfilters"]);
 
     for directory in ["envoy/istio", "envoy/kubernetes"] {
         server.kubectl(&["create", "--dry-run=server", "--validate=strict", "--filename", directory]).unwrap();
@@ -32,39 +30,17 @@ fn kubernetes_accepts_every_manifest_under_istios_schema() {
     server.kubectl(&[&["create", "configmap", "orders-sidecar"], &files[..]].concat()).unwrap();
 
     // The check has teeth: an unknown field, a wrong value and a broken CEL rule are each refused.
-    for (file, mistake, complaint) in [
-        ("wasmplugin", json!({ "pluginconfig": {} }), "unknown field"),
-        ("wasmplugin", json!({ "match": [{ "mode": "INBOUND" }] }), "Unsupported value"),
-        ("wasmplugin", json!({ "url": "ftp://example.com/lameduck" }), "url must have schema"),
-        ("trafficextension", json!({ "wasm": { "failstrategy": "FAIL_OPEN" } }), "unknown field"),
-        ("deployment-native", json!({ "template": { "spec": { "gracePeriod": 1 } } }), "unknown field"),
+    for (kind, mistake, complaint) in [
+        ("WasmPlugin", json!({ "pluginconfig": {} }), "unknown field"),
+        ("WasmPlugin", json!({ "match": [{ "mode": "INBOUND" }] }), "Unsupported value"),
+        ("WasmPlugin", json!({ "url": "ftp://example.com/lameduck" }), "url must have schema"),
+        ("EnvoyFilter", json!({ "configPatches": [{ "applyTo": "ROUTE" }] }), "Unsupported value"),
+        ("Deployment", json!({ "template": { "spec": { "gracePeriod": 1 } } }), "unknown field"),
     ] {
-        let mut manifest = read_yaml(&format!("envoy/istio/{file}.yaml"));
+        let mut manifest = manifests("istio").into_iter().find(|manifest| manifest["kind"] == kind).unwrap();
         json_patch::merge(&mut manifest["spec"], &mistake);
         let error = server.validate(&manifest).unwrap_err();
         assert!(error.contains(complaint), "{error}");
-    }
-}
-
-#[test]
-fn the_traffic_extension_is_the_wasm_plugins_twin() {
-    let mut twin = read_yaml("envoy/istio/trafficextension.yaml")["spec"].take();
-    let wasm = twin.as_object_mut().unwrap().remove("wasm").unwrap();
-    json_patch::merge(&mut twin, &wasm);
-    assert_eq!(twin, plugin());
-}
-
-#[test]
-fn the_plugin_selects_both_deployments_and_filters_only_inbound_traffic() {
-    let plugin = plugin();
-    assert_eq!(plugin["match"], json!([{ "mode": "SERVER" }]));
-    assert!(plugin["url"].as_str().unwrap().ends_with(concat!(":", env!("CARGO_PKG_VERSION"))));
-    for pod in ["native", "classic"].map(deployment) {
-        let labels = &pod.0["metadata"]["labels"];
-        assert!(
-            plugin["selector"]["matchLabels"].as_object().unwrap().iter().all(|(key, value)| labels[key] == *value)
-        );
-        assert_eq!(labels["lameduck-port"], pod.container("app")["ports"][0]["containerPort"].to_string());
     }
 }
 

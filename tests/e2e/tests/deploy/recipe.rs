@@ -1,33 +1,15 @@
 //! Reading the shipped files, and running the programs that take them.
 
 use std::process::Command;
-use std::time::Duration;
 
-use harness::config::read_yaml;
 use harness::in_repository;
+use serde::Deserialize;
 use serde_json::Value;
 
-/// The pod template of a Deployment under `envoy/`.
-#[derive(Clone)]
-pub struct Pod(pub Value);
-
-impl Pod {
-    pub fn shipped(path: &str) -> Self {
-        Self(read_yaml(&format!("envoy/{path}"))["spec"]["template"].take())
-    }
-
-    pub fn container(&self, name: &str) -> &Value {
-        let lists = ["containers", "initContainers"].into_iter().filter_map(|key| self.0["spec"][key].as_array());
-        lists.flatten().find(|container| container["name"] == name).unwrap_or_else(|| panic!("no container {name}"))
-    }
-
-    pub fn hook(&self, container: &str, name: &str) -> &Value {
-        &self.container(container)["lifecycle"][name]
-    }
-
-    pub fn grace_period(&self) -> Duration {
-        Duration::from_secs(self.0["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(30))
-    }
+/// The documents of a platform's `deployment.yaml`.
+pub fn manifests(platform: &str) -> Vec<Value> {
+    let text = std::fs::read_to_string(in_repository(&format!("envoy/{platform}/deployment.yaml"))).unwrap();
+    serde_norway::Deserializer::from_str(&text).map(|document| Value::deserialize(document).unwrap()).collect()
 }
 
 /// The value of a key in a unit under `envoy/systemd`.

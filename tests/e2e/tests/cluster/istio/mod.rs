@@ -70,7 +70,13 @@ fn control_without_lameduck_requests_fail() {
 fn without_a_registry_no_request_fails() {
     let mesh = Meshed::new("no-registry", true);
     let scene = &mesh.scene;
-    scene.deploy(&mesh.inject(&mesh.manifests(), &[]));
+    // Its Service then spans more than this workload, so it relays through one of its own.
+    let manifests = edit(&mesh.manifests(), |object| {
+        for labels in ["/spec/selector/matchLabels", "/spec/template/metadata/labels"] {
+            object.pointer_mut(labels).into_iter().for_each(|labels| labels["version"] = json!("v1"));
+        }
+    });
+    scene.deploy(&mesh.inject(&manifests, &[]));
     for event in [Event::Rollout, Event::LivenessRestart] {
         let callers = mesh.callers(List::None).and(Callers::start(scene, List::None));
         event.under(callers, scene, "no registry").assert_none_failed();
@@ -101,13 +107,15 @@ fn a_pod_taken_out_by_hand_leaves_the_service_and_the_registry_and_comes_back() 
     let before = served();
     callers.wait_for_more();
     assert_eq!(served(), before);
-    // The relay's marks end at the sibling's sidecar, and a caller cannot ask for a relay.
-    let url = format!("http://{}:{APP_PORT}/work", pod.ip());
-    assert_eq!(scene.node.network().within(|| http::get(&url)).expect_status(200).json()["marks"], json!({}));
+    // A large upload is relayed whole, and the relay's marks end at the sibling's sidecar.
+    let (url, body) = (format!("http://{}:{APP_PORT}/work", pod.ip()), vec![7; 5 << 20]);
+    let report = mesh.caller.within(|| http::send("POST", &url, &[], &body)).unwrap().expect_status(200).json();
+    assert_eq!([&report["bytes"], &report["marks"]], [&json!(body.len()), &json!({})]);
 
     mesh.lameduck(&pod, "resume");
     eventually("it is back", counts, |counts| *counts == [2, 2]);
     callers.finish(scene, "by hand").assert_none_failed();
+    // A caller cannot ask for a relay.
     let before = served();
     let ask_for_relay = || http::send("GET", &format!("{url}?id=own"), &[("x-lameduck-relay", "1")], &[]);
     scene.node.network().within(|| (0..10).for_each(|_| _ = ask_for_relay().unwrap().expect_status(200)));
