@@ -1,6 +1,5 @@
 //! Deploys under load, on a real kubelet in a private node.
 #![cfg(target_os = "linux")]
-#![allow(dead_code, unused_imports)]
 
 mod callers;
 mod control;
