@@ -42,6 +42,7 @@ spec:
             path: /actuator/health/liveness
             port: http
           initialDelaySeconds: 60
+          terminationGracePeriodSeconds: 35
         env:
         - name: SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED
           value: "false"

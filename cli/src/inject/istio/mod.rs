@@ -87,6 +87,8 @@ fn complete(draft: &mut Draft, workload: &Workload) -> Result<()> {
     draft.or("metrics_port", json!(9903));
     draft.or("bind", json!("0.0.0.0"));
     draft.or("gate", json!({ "stall_timeout": "2m" }));
+    // Istio's routes do not tell an event stream from other requests.
+    draft.or("drain", json!({ "inspect_replies": true }));
     if !draft.get("registry").is_null() {
         draft.or("ip", json!(format!("${{{}}}", variables::POD_IP)));
     } else if workload.is_replaceable() {

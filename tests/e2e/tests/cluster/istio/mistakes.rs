@@ -15,7 +15,8 @@ fn expect_halt(mesh: &Meshed, known: &mut Vec<String>) {
     let refusals = |pod: &Pod| {
         let events = scene.node.get(&format!("/api/v1/namespaces/{}/events", scene.name));
         let is_refusal = |event: &&serde_json::Value| {
-            event["involvedObject"]["name"] == pod.name && event["message"].as_str().unwrap().contains("probe failed")
+            event["involvedObject"]["name"] == pod.name
+                && event["message"].as_str().unwrap().contains("Readiness probe failed")
         };
         let refusals = events["items"].as_array().unwrap().iter().filter(is_refusal);
         refusals.filter_map(|event| event["count"].as_u64()).max().unwrap_or(0)
@@ -25,12 +26,8 @@ fn expect_halt(mesh: &Meshed, known: &mut Vec<String>) {
         || scene.pods(),
         |pods| {
             assert!(!pods.iter().any(|pod| is_new(pod) && pod.is_ready()), "{pods:?}");
-            pods.iter().any(|pod| is_new(pod) && refusals(pod) >= 10)
+            pods.iter().any(|pod| is_new(pod) && pod.status(APP)["ready"] == true && refusals(pod) >= 10)
         },
-    );
-    println!(
-        "halted: {:?}",
-        pods.iter().filter(|pod| is_new(pod)).map(|pod| pod.status(APP)["ready"].clone()).collect::<Vec<_>>()
     );
     assert_eq!([pods.iter().filter(|pod| pod.is_ready()).count(), listed(&scene.name).len()], [2, 2], "{pods:?}");
     known.extend(pods.into_iter().map(|pod| pod.name));
