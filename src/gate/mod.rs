@@ -3,15 +3,16 @@
 mod active;
 mod counts;
 mod origin;
+mod stalled;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use active::{ActiveStreams, Progress};
 use origin::Origin;
+use stalled::{Stalled, StalledRequests};
 
 use crate::Millis;
 use crate::config::{Action, Config, WarmupBy};
-use crate::effect::BATCH;
 use crate::http::{Answer, ReplyHead, Request, StreamId, Verdict, WARMUP};
 use crate::metrics::Counter;
 use crate::phase::{AppState, Phase};
@@ -24,30 +25,13 @@ const WARMUP_RETRY_BUFFER: u64 = 1 << 20;
 /// Requests that come more often than this find the gate awake.
 const IDLE_AFTER: Millis = 900;
 
-struct Stalled {
-    until: Millis,
-    relays_from: Millis,
-    /// False if its first look has counted it already.
-    counts_as_relayed: bool,
-    origin: Origin,
-}
-
-impl Stalled {
-    /// When time alone may release it.
-    fn due(&self, now: Millis) -> Millis {
-        let refused_at = self.until.saturating_add(1);
-        if now < self.relays_from { self.relays_from.min(refused_at) } else { refused_at }
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Gate {
     state: InstanceState,
     /// Whether requests pass without a look at anything else.
     is_wide_open: bool,
     active: ActiveStreams,
-    /// Stream ids rise, so this is the order of arrival.
-    stalled: BTreeMap<StreamId, Stalled>,
+    stalled: StalledRequests,
     relaying: BTreeSet<StreamId>,
     /// The second looks that are stalled or in the app. The first look of each is still in `relaying`.
     second_looks: BTreeSet<StreamId>,
@@ -55,8 +39,6 @@ pub(crate) struct Gate {
     warmup_credit: u8,
     /// The state that the last tick has acted on.
     settled_state: InstanceState,
-    /// When time alone may next release a stalled request.
-    release_due: Option<Millis>,
     /// Whether a request has ended since the last tick.
     was_used: bool,
     /// The last tick that found so.
@@ -103,7 +85,7 @@ impl Gate {
 
     /// When a stalled request or a long stream is next due.
     pub fn next_due(&self) -> Option<Millis> {
-        self.release_due.into_iter().chain(self.active.next_closing()).min()
+        self.stalled.next_due.into_iter().chain(self.active.next_closing()).min()
     }
 
     pub fn on_request(
@@ -147,7 +129,7 @@ impl Gate {
 
     /// Takes back a stall that is past the limit.
     pub fn reject_stalled(&mut self, id: StreamId, step: &mut Step) -> Verdict {
-        self.stalled.remove(&id);
+        self.stalled.remove(id);
         self.counted(self.refusal(), step)
     }
 
@@ -173,7 +155,7 @@ impl Gate {
             return self.state.is_closed() && self.active.len() == 0;
         }
         self.relaying.remove(&id);
-        self.stalled.remove(&id).is_some()
+        self.stalled.remove(id)
     }
 
     pub fn tick(
@@ -196,7 +178,7 @@ impl Gate {
     }
 
     pub fn has_stalled(&self) -> bool {
-        !self.stalled.is_empty()
+        self.stalled.len() > 0
     }
 
     pub fn inherit_counts(&mut self, report: Report) {
@@ -242,8 +224,7 @@ impl Gate {
                     self.second_looks.insert(id);
                 }
                 self.release(id, &stalled, action, siblings, config, now).unwrap_or_else(|| {
-                    self.release_due = self.release_due.into_iter().chain([stalled.due(now)]).min();
-                    self.stalled.insert(id, stalled);
+                    self.stalled.insert(id, stalled, now);
                     Verdict::Hold
                 })
             }
@@ -253,20 +234,14 @@ impl Gate {
     /// A request stays stalled through closed phases, whatever they do to new ones: it waits for the restart.
     fn release_stalled(&mut self, siblings: Siblings, config: &Config, step: &mut Step) {
         let (action, mut stalled) = (self.action(config), std::mem::take(&mut self.stalled));
-        let verdicts = stalled
-            .iter()
-            .filter_map(|(id, stalled)| Some((*id, self.release(*id, stalled, action, siblings, config, step.now)?)));
-        let verdicts: Vec<_> = verdicts.take(BATCH).collect();
-        let has_backlog = verdicts.len() == BATCH;
-        for (id, verdict) in verdicts {
-            let counts_as_relayed = stalled.remove(&id).is_some_and(|stalled| stalled.counts_as_relayed);
+        let judge = |id, stalled: &_| self.release(id, stalled, action, siblings, config, step.now);
+        for (id, Stalled { counts_as_relayed, .. }, verdict) in stalled.release(judge, step.now) {
             if counts_as_relayed || !matches!(verdict, Verdict::Relay(_)) {
                 self.counts.note_verdict(&verdict, self.state.phase(), step);
             }
             step.decide(id, verdict);
         }
-        let first_due = stalled.values().map(|stalled| stalled.due(step.now)).min();
-        (self.stalled, self.release_due) = (stalled, if has_backlog { Some(step.now) } else { first_due });
+        self.stalled = stalled;
     }
 
     /// `None` while the request is to wait.

@@ -1,6 +1,7 @@
 //! The gate role: follows the instance's state, reports its counts, and may lead.
 
 use super::leader::Leader;
+use super::seat::Seat;
 use super::{RoleNode, pace, period_until};
 use crate::config::Config;
 use crate::control::{ControlApi, route};
@@ -8,10 +9,8 @@ use crate::discovery::{ListReader, SharedLists};
 use crate::effect::Ticket;
 use crate::gate::Gate;
 use crate::http::{CallResult, ReplyHead, Request, StreamId, Verdict};
-use crate::lifecycle::Phase;
 use crate::shared::{
-    Candidate, GateView, OverflowNote, Record, ReportReader, ReportSlot, SiblingList, Store, VACANCY_INTERVAL,
-    leader_bell, lifecycle_key,
+    Candidate, GateView, OverflowNote, Record, ReportReader, SiblingList, Store, VACANCY_INTERVAL, lifecycle_key,
 };
 use crate::step::Step;
 use crate::{Millis, SECOND};
@@ -21,17 +20,10 @@ pub(super) struct GateNode {
     store: Box<dyn Store>,
     gate: Gate,
     view: Record<GateView>,
-    /// Claimed at the first event, and lost if this node is taken for dead.
-    slot: Option<ReportSlot>,
+    seat: Seat,
     reports: ReportReader,
     overflow: OverflowNote,
-    /// Set while the gate has no requests and no bell wakes it for a change. The next request reads the state instead.
-    dozes_until: Option<Millis>,
     last_tick: Millis,
-    /// Whether it has rung its own bell since then.
-    has_asked_for_tick: bool,
-    /// The epoch of the drain in which it has told the leader that it is empty.
-    emptied_at: u64,
     leader: Leader,
     /// Idle unless the configuration has a `control` key.
     api: ControlApi,
@@ -44,13 +36,10 @@ impl GateNode {
         Self {
             gate: Gate::default(),
             view: Record::new(lifecycle_key(&config.id)),
-            slot: None,
+            seat: Seat::new(&config.id, candidate.id),
             reports: ReportReader::new(&config.id),
             overflow: OverflowNote::new(&config.id),
-            dozes_until: None,
             last_tick: 0,
-            has_asked_for_tick: false,
-            emptied_at: 0,
             leader: Leader::new(&config.id, candidate),
             api: ControlApi::new(&config.id, config.control.clone().unwrap_or_default()),
             lists: SharedLists::of_sidecar(&config.id),
@@ -66,8 +55,7 @@ impl GateNode {
 
     /// A request that found the gate not wide open. The state is read afresh, so a gate opens without delay.
     fn judge(&mut self, id: StreamId, request: &dyn Request, step: &mut Step) -> Verdict {
-        self.wake(step.now);
-        self.follow(step.now);
+        self.wake_and_follow(step.now);
         if self.gate.admit_if_wide_open(id) {
             return Verdict::Pass;
         }
@@ -97,8 +85,10 @@ impl GateNode {
 
     /// The slot comes before the state: a leader that missed the slot had closed the gate before it looked.
     fn follow(&mut self, now: Millis) {
-        if self.slot.is_none() {
-            self.claim_slot(now);
+        if !self.seat.is_claimed() {
+            self.view.refresh(&*self.store);
+            let patience = self.view.value.lease.patience(self.config.drain.timeout, now);
+            self.seat.claim(&mut self.gate, &*self.store, now, patience);
         }
         match self.leader.wrote_last(&*self.store) {
             true => self.view_own_copy(),
@@ -107,59 +97,30 @@ impl GateNode {
         self.gate.obey(self.view.value.state, &self.config, now);
     }
 
-    fn claim_slot(&mut self, now: Millis) {
-        self.view.refresh(&*self.store);
-        let patience = self.view.value.lease.patience(self.config.drain.timeout, now);
-        let claimed = ReportSlot::claim(&*self.store, &self.config.id, self.leader.candidate.id, now, patience);
-        if let Some((slot, left_there)) = claimed {
-            self.slot = Some(slot);
-            self.gate.inherit_counts(left_there);
-        }
-    }
-
     fn report(&mut self, now: Millis) {
-        let mut report = self.gate.report(Some(self.leader.candidate.id), now);
-        if let Some(until) = self.dozes_until {
-            report = report.dozing_until(until);
-        }
-        let GateView { state, .. } = self.view.value;
-        let ends_a_wait = state.phase() == Phase::Draining && report.in_flight == 0;
-        if !self.slot.as_mut().is_some_and(|slot| slot.write(&*self.store, report)) {
-            self.slot = None;
-        } else if ends_a_wait && std::mem::replace(&mut self.emptied_at, state.epoch) != state.epoch {
-            self.store.ring(&leader_bell(&self.config.id));
-        }
+        self.seat.report(&self.gate, &self.view.value.state, &*self.store, now);
     }
 
     fn doze(&mut self, now: Millis) {
         let (own, leader) = (self.leader.candidate.id, self.view.value.lease.holder());
         self.gate.doze();
-        self.dozes_until = match self.dozes_until {
+        self.seat.dozes_until = match self.seat.dozes_until {
             _ if self.leads() => Some(self.view.value.lease.renewal_due().max(now + SECOND)),
             Some(turn) if now < turn => Some(turn),
             _ => Some(pace::next_turn(own, leader, &self.reports.read(&*self.store, now), &self.config, now)),
         };
     }
 
-    /// Comes before the state is read: a leader that missed this report had closed the gate before it looked.
-    fn wake(&mut self, now: Millis) {
-        if self.dozes_until.take().is_some() {
+    /// The report comes before the state: a leader that missed the report had closed the gate before it looked.
+    fn wake_and_follow(&mut self, now: Millis) {
+        let has_dozed = self.seat.dozes_until.take().is_some();
+        if has_dozed {
             self.report(now);
-            self.ask_for_tick();
         }
-    }
-
-    /// For events after which the host does not ask for the tick period.
-    fn ask_for_tick(&mut self) {
-        if let Some(bell) = self.slot.as_ref().and_then(ReportSlot::bell)
-            && !std::mem::replace(&mut self.has_asked_for_tick, true)
-        {
-            self.store.ring(bell);
+        self.follow(now);
+        if has_dozed {
+            self.seat.ask_for_tick(&*self.store);
         }
-    }
-
-    fn has_bell(&self) -> bool {
-        self.slot.as_ref().and_then(ReportSlot::bell).is_some()
     }
 
     fn leads(&self) -> bool {
@@ -180,12 +141,12 @@ impl GateNode {
 
     fn next_due(&self) -> Millis {
         let GateView { lease, state } = &self.view.value;
-        let own_due = match self.dozes_until {
-            _ if self.slot.is_none() || self.gate.is_behind() => 0,
+        let own_due = match self.seat.dozes_until {
+            _ if !self.seat.is_claimed() || self.gate.is_behind() => 0,
             // The leader ticks often enough for a gate with nothing to report.
             Some(_) if self.leads() => Millis::MAX,
             Some(turn) => turn,
-            None if self.has_bell() => self.last_tick + pace::report_interval(state.phase(), &self.config),
+            None if self.seat.has_bell() => self.last_tick + pace::report_interval(state.phase(), &self.config),
             None => self.last_tick + pace::polling_interval(state.phase(), self.gate.has_stalled(), &self.config),
         };
         let is_vacant = !self.leads() && lease.is_overdue(self.last_tick);
@@ -227,20 +188,20 @@ impl RoleNode for GateNode {
     fn on_reply(&mut self, id: StreamId, reply: &dyn ReplyHead) -> bool {
         let is_marked = self.gate.on_reply(id, reply, &self.config);
         if self.gate.has_to_inspect() {
-            self.ask_for_tick();
+            self.seat.ask_for_tick(&*self.store);
         }
         is_marked
     }
 
     fn on_stream_end(&mut self, id: StreamId) {
         if self.gate.on_stream_end(id) {
-            self.ask_for_tick();
+            self.seat.ask_for_tick(&*self.store);
         }
         self.api.forget(id);
     }
 
     fn tick(&mut self, is_long_stream: &dyn Fn(StreamId) -> bool, step: &mut Step) {
-        (self.last_tick, self.has_asked_for_tick) = (step.now, false);
+        (self.last_tick, self.seat.has_asked_for_tick) = (step.now, false);
         // One node for both jobs wakes less often than two.
         if self.config.server.is_some() && (self.leads() || self.sibling_reader.leads()) {
             self.sibling_reader.tick(&mut self.lists, &self.config, &*self.store, step);
@@ -250,11 +211,12 @@ impl RoleNode for GateNode {
         let list = self.sibling_list();
         let may_doze =
             self.gate.is_idle(step.now) && !self.leader.may_have_orphans(&self.view.value.lease, &self.config);
-        if !may_doze {
-            self.wake(step.now);
+        if may_doze {
+            self.follow(step.now)
+        } else {
+            self.wake_and_follow(step.now)
         }
-        self.follow(step.now);
-        if may_doze && self.has_bell() {
+        if may_doze && self.seat.has_bell() {
             self.doze(step.now);
         }
         self.gate.tick(list.siblings, &self.config, is_long_stream, step);
@@ -273,9 +235,9 @@ impl RoleNode for GateNode {
     }
 
     fn leave(&mut self, step: &mut Step) {
-        if let Some(mut slot) = self.slot.take() {
+        if self.seat.is_claimed() {
             self.gate.obey(self.view.value.state, &self.config, step.now);
-            slot.write(&*self.store, self.gate.report(None, step.now));
+            self.seat.vacate(&self.gate, &*self.store, step.now);
             self.leader.resign(&*self.store, step);
         }
         self.sibling_reader.leave(&mut self.lists, &*self.store, step);

@@ -5,6 +5,7 @@ mod discovery;
 mod gate;
 mod leader;
 mod pace;
+mod seat;
 
 use crate::Millis;
 use crate::config::{Config, Role};

@@ -1,0 +1,61 @@
+//! The requests that a gate holds, and when time alone next releases one.
+
+use std::collections::BTreeMap;
+
+use super::origin::Origin;
+use crate::Millis;
+use crate::effect::BATCH;
+use crate::http::{StreamId, Verdict};
+
+pub(super) struct Stalled {
+    pub until: Millis,
+    pub relays_from: Millis,
+    /// False if its first look has counted it already.
+    pub counts_as_relayed: bool,
+    pub origin: Origin,
+}
+
+impl Stalled {
+    fn due(&self, now: Millis) -> Millis {
+        let refused_at = self.until.saturating_add(1);
+        if now < self.relays_from { self.relays_from.min(refused_at) } else { refused_at }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct StalledRequests {
+    /// Stream ids rise, so this is the order of arrival.
+    held: BTreeMap<StreamId, Stalled>,
+    pub next_due: Option<Millis>,
+}
+
+impl StalledRequests {
+    pub fn insert(&mut self, id: StreamId, stalled: Stalled, now: Millis) {
+        self.next_due = self.next_due.into_iter().chain([stalled.due(now)]).min();
+        self.held.insert(id, stalled);
+    }
+
+    /// Says whether it was one of these.
+    pub fn remove(&mut self, id: StreamId) -> bool {
+        self.held.remove(&id).is_some()
+    }
+
+    pub fn len(&self) -> usize {
+        self.held.len()
+    }
+
+    /// Takes out those that `judge` has a verdict for, a batch at most.
+    pub fn release(
+        &mut self,
+        mut judge: impl FnMut(StreamId, &Stalled) -> Option<Verdict>,
+        now: Millis,
+    ) -> Vec<(StreamId, Stalled, Verdict)> {
+        let verdicts = self.held.iter().filter_map(|(id, stalled)| Some((*id, judge(*id, stalled)?)));
+        let verdicts: Vec<_> = verdicts.take(BATCH).collect();
+        let released: Vec<_> =
+            verdicts.into_iter().filter_map(|(id, verdict)| Some((id, self.held.remove(&id)?, verdict))).collect();
+        let first_due = self.held.values().map(|stalled| stalled.due(now)).min();
+        self.next_due = if released.len() == BATCH { Some(now) } else { first_due };
+        released
+    }
+}

@@ -1,0 +1,69 @@
+//! A gate's place among the others: its report slot, its bell, and whether it dozes.
+
+use crate::Millis;
+use crate::gate::Gate;
+use crate::phase::Phase;
+use crate::shared::{InstanceState, ReportSlot, Store, leader_bell};
+
+#[derive(Default)]
+pub(super) struct Seat {
+    id: String,
+    owner: u64,
+    /// Claimed at the first event, and lost if this node is taken for dead.
+    slot: Option<ReportSlot>,
+    /// Set while the gate has no requests and no bell wakes it for a change. The next request reads the state instead.
+    pub dozes_until: Option<Millis>,
+    /// Whether it has rung its own bell since the last tick.
+    pub has_asked_for_tick: bool,
+    /// The epoch of the drain in which it has told the leader that it is empty.
+    emptied_at: u64,
+}
+
+impl Seat {
+    pub fn new(id: &str, owner: u64) -> Self {
+        Self { id: id.into(), owner, ..Self::default() }
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.slot.is_some()
+    }
+
+    pub fn has_bell(&self) -> bool {
+        self.slot.as_ref().and_then(ReportSlot::bell).is_some()
+    }
+
+    pub fn claim(&mut self, gate: &mut Gate, store: &dyn Store, now: Millis, patience: Millis) {
+        if let Some((slot, left_there)) = ReportSlot::claim(store, &self.id, self.owner, now, patience) {
+            self.slot = Some(slot);
+            gate.inherit_counts(left_there);
+        }
+    }
+
+    pub fn report(&mut self, gate: &Gate, state: &InstanceState, store: &dyn Store, now: Millis) {
+        let mut report = gate.report(Some(self.owner), now);
+        if let Some(until) = self.dozes_until {
+            report = report.dozing_until(until);
+        }
+        let ends_a_wait = state.phase() == Phase::Draining && report.in_flight == 0;
+        if !self.slot.as_mut().is_some_and(|slot| slot.write(store, report)) {
+            self.slot = None;
+        } else if ends_a_wait && std::mem::replace(&mut self.emptied_at, state.epoch) != state.epoch {
+            store.ring(&leader_bell(&self.id));
+        }
+    }
+
+    /// For events after which the host does not ask for the tick period.
+    pub fn ask_for_tick(&mut self, store: &dyn Store) {
+        if let Some(bell) = self.slot.as_ref().and_then(ReportSlot::bell)
+            && !std::mem::replace(&mut self.has_asked_for_tick, true)
+        {
+            store.ring(bell);
+        }
+    }
+
+    pub fn vacate(&mut self, gate: &Gate, store: &dyn Store, now: Millis) {
+        if let Some(mut slot) = self.slot.take() {
+            slot.write(store, gate.report(None, now));
+        }
+    }
+}
