@@ -22,7 +22,10 @@ impl OverflowNote {
     }
 
     pub fn holds(&mut self, store: &dyn Store, now: Millis) -> bool {
-        now < self.0.value.until || (self.0.refresh(store) && now < self.0.value.until)
+        if now >= self.0.value.until {
+            self.0.refresh(store);
+        }
+        now < self.0.value.until
     }
 
     pub fn write(&mut self, store: &dyn Store, now: Millis) {
