@@ -29,7 +29,11 @@ impl Schedule {
             self.change_registries();
         }
         // As in a live upgrade from a version without bells, or a rollback to it.
-        self.world.has_bells = !one_in(4, &mut self.world.random);
+        let has_bells = !one_in(4, &mut self.world.random);
+        if std::mem::replace(&mut self.world.has_bells, has_bells) != has_bells {
+            self.checks.note_mixed_versions();
+            self.note(format!("the new version has bells: {has_bells}"));
+        }
         self.config = config(&self.document);
         self.old_nodes.append(&mut self.nodes);
         self.nodes = (0..self.workers).map(|_| self.world.load(&self.config)).collect();

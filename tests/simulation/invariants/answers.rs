@@ -112,8 +112,8 @@ impl Checks {
     pub fn compare_counts(&mut self, status: &Stream, counted_before: usize, world: &World) {
         let first = self.past.counts_from.filter(|first| *first <= counted_before && self.has_every_report(status));
         // A worker that is taken for dead loses its slot, and what it has counted since its last report.
-        let hangs = self.pauses.iter().filter(|pause| pause.node.is_some() && pause.end >= pause.start + LONG_HANG);
-        let first = first.filter(|_| hangs.last().is_none_or(|hang| hang.end + SLACK < self.past.departing_since));
+        let hang = self.pauses.iter().rfind(|pause| pause.node.is_some() && pause.end >= pause.start + LONG_HANG);
+        let first = first.filter(|_| hang.is_none_or(|hang| hang.end + SLACK < self.past.departing_since));
         let Some((first, drain)) = first.zip(status_of(status).drain) else { return };
         for (shown, counter) in [
             (drain.served_late, Counter::ServedLate),
