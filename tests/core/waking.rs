@@ -127,3 +127,18 @@ fn a_refusal_past_max_stalled_reads_no_more_with_more_gates() {
     });
     assert_eq!(operations, [1, 1]);
 }
+
+#[test]
+fn under_a_leader_that_rings_no_bell_a_cut_comes_one_report_late_at_most() {
+    for delay in [0, 300, 600, 900] {
+        let mut sidecar = Sidecar::serving(json!({}));
+        let request = sidecar.request(1, FOREVER);
+        sidecar.has_bells = false;
+        sidecar.reload(json!({ "gate": { "max_stalled": 1 } }));
+        sidecar.run(100 + delay);
+        sidecar.begin("/drain");
+        sidecar.run_to("draining");
+        assert_within(sidecar.run_to("drained"), 4000..=5050);
+        assert_eq!(sidecar.state(request), State::Cut);
+    }
+}
