@@ -109,23 +109,33 @@ impl Load {
 
     /// Each request goes to a random one of `targets()`, over a kept-alive connection.
     pub fn start(pace: Pace, targets: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static) -> Self {
-        Self::start_with(pace, true, targets)
+        Self::start_at("/work", pace, targets)
+    }
+
+    /// The same, to another path.
+    pub fn start_at(path: &str, pace: Pace, targets: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static) -> Self {
+        Self::start_with(path, pace, true, targets)
     }
 
     /// The same, with a new connection for each request.
     pub fn reconnecting(pace: Pace, targets: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static) -> Self {
-        Self::start_with(pace, false, targets)
+        Self::start_with("/work", pace, false, targets)
     }
 
-    fn start_with(pace: Pace, keep_alive: bool, targets: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static) -> Self {
+    fn start_with(
+        path: &str,
+        pace: Pace,
+        keep_alive: bool,
+        targets: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static,
+    ) -> Self {
         let (shared, targets) = (Arc::<Shared>::default(), Arc::new(targets));
         let start_caller = |seed| {
-            let (shared, targets) = (shared.clone(), targets.clone());
+            let (shared, targets, path) = (shared.clone(), targets.clone(), path.to_owned());
             std::thread::spawn(move || {
                 let (client, mut random) = (Client::default(), fastrand::Rng::with_seed(seed));
                 while !shared.is_stopped.load(SeqCst) {
                     let client = if keep_alive { client.clone() } else { Client::default() };
-                    let outcome = call(&client, random.choice(targets()), pace, &mut random);
+                    let outcome = call(&client, random.choice(targets()), &path, pace, &mut random);
                     shared.outcomes.lock().unwrap().0.push(outcome);
                     std::thread::sleep(pace.pause);
                 }
@@ -161,13 +171,13 @@ impl Drop for Load {
     }
 }
 
-fn call(client: &Client, target: Option<SocketAddr>, pace: Pace, random: &mut fastrand::Rng) -> Outcome {
+fn call(client: &Client, target: Option<SocketAddr>, path: &str, pace: Pace, random: &mut fastrand::Rng) -> Outcome {
     let (id, sent_at) = (NEXT_ID.fetch_add(1, SeqCst).to_string(), Instant::now());
     let ms = if random.u8(..10) == 0 { pace.slow.as_millis() } else { 0 };
     let (method, body): (_, &[u8]) = if random.bool() { ("GET", &[]) } else { ("POST", &[b'x'; 512]) };
     let result = target
         .ok_or_else(|| "no instance is listed".to_owned())
-        .and_then(|target| client.send(method, &format!("http://{target}/work?id={id}&ms={ms}"), &[], body));
+        .and_then(|target| client.send(method, &format!("http://{target}{path}?id={id}&ms={ms}"), &[], body));
     let served_by = result.as_ref().ok().and_then(|response| response.header("x-app")?.parse().ok());
     let failure = match result {
         Ok(response) => {

@@ -20,7 +20,8 @@ pub fn draw(rollouts: &[Rollout], scale: Scale) -> String {
     let axes = Axes { second: PLOT_WIDTH / seconds as f64, request: PLOT_HEIGHT / f64::from(peak) };
     let bottom = TOP + ROW * rollouts.len() as f64;
 
-    let heading = format!("Failed requests in a rolling restart of two Spring Boot instances, {}", scale.describe());
+    let heading =
+        format!("Failed requests in a restart of two Spring Boot instances onto new addresses, {}", scale.describe());
     let mut parts = vec![
         format!(r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {}" role="img">"#, bottom + 36.0),
         format!(r#"<title>Failed requests over time</title><style>{STYLE}</style>"#),

@@ -10,7 +10,7 @@ pub enum Contender {
     Recipe,
     Envoy,
     Lameduck,
-    Relay,
+    Run,
     Kill,
     Cover,
 }
@@ -23,12 +23,17 @@ impl Contender {
         Self::Recipe,
         Self::Envoy,
         Self::Lameduck,
-        Self::Relay,
+        Self::Run,
         Self::Kill,
         Self::Cover,
     ];
 
-    /// On the command line and in file names.
+    /// `run` also answers to `relay`.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|contender| contender.name() == name).or((name == "relay").then_some(Self::Run))
+    }
+
+    /// On the command line, in file names and in the registry.
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
@@ -40,14 +45,18 @@ impl Contender {
             Self::Undertow => "Graceful shutdown, Undertow",
             Self::Recipe => "Deregister, sleep, shut down",
             Self::Envoy => "Envoy's listener drain",
-            Self::Lameduck => "lameduck",
-            Self::Relay => "lameduck with relay",
+            Self::Lameduck => "lameduck run --no-relay",
+            Self::Run => "lameduck run",
             Self::Kill => "kill -9",
-            Self::Cover => "kill -9 with crash cover",
+            Self::Cover => "kill -9 under lameduck run",
         }
     }
 
     pub fn must_be_lossless(self) -> bool {
-        matches!(self, Self::Lameduck | Self::Relay)
+        matches!(self, Self::Lameduck | Self::Run)
+    }
+
+    pub fn is_crash(self) -> bool {
+        matches!(self, Self::Kill | Self::Cover)
     }
 }

@@ -1,123 +1,102 @@
-//! One instance of the service, set up, stopped and started again in a contender's way.
+//! One instance of the service, on an address of its own, started and stopped in a contender's way.
 
-use std::fs::File;
-use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use harness::config::EnvoyConfig;
-use harness::envoy::{Envoy, Launch};
-use harness::http::{self, Client};
+use harness::http;
+use harness::instance::{self as run, children};
 use harness::ports::{free_port, loopback};
 use harness::process::Signal;
-use harness::registry::{RegistryClient, SERVICE};
-use harness::sidecar::{Plan, Sidecar};
-use harness::wait;
+use harness::registry::RegistryClient;
 
 use crate::contender::Contender;
+use crate::plain_envoy::PlainEnvoy;
 use crate::scale::Scale;
-use crate::spring::{self, PATIENCE, Spring, WITHOUT_EUREKA};
+use crate::spring::{self, Spring};
 
 /// What stands between the caller and the app.
 enum Front {
     Nothing,
-    PlainEnvoy(Box<PlainEnvoy>),
-    Lameduck(Box<Sidecar>),
+    PlainEnvoy(PlainEnvoy),
+    Lameduck(run::Instance),
 }
 
 pub struct Instance {
     /// What callers dial.
     pub address: SocketAddr,
-    pub eureka_id: String,
     contender: Contender,
     front: Front,
+    /// Under lameduck, its process is `lameduck run`.
     app: Spring,
-    arguments: Vec<String>,
     log_path: PathBuf,
 }
 
+pub struct Stopped {
+    /// When the app's web server had finished, or was given no time to.
+    pub may_exit: Instant,
+    /// When the app and its sidecar had ended.
+    pub gone: Instant,
+}
+
 impl Instance {
-    /// Follow it with [`Self::wait_until_registered`].
-    pub fn spawn(contender: Contender, scale: Scale, registry: &RegistryClient, ledger: &Path, log: PathBuf) -> Self {
-        let mut arguments = vec![format!("--ledger={}", ledger.display())];
-        let (address, port, front) = match contender {
-            Contender::Lameduck => behind_lameduck(Plan::registered(registry).patch(scale.lameduck(true))),
-            Contender::Relay | Contender::Cover => {
-                behind_lameduck(Plan::relaying(registry).patch(scale.lameduck(false)))
+    /// Follow it with [`Self::wait_until_registered`]. The ledger and the log go into `directory`.
+    pub fn spawn(contender: Contender, scale: Scale, registry: &RegistryClient, directory: &Path) -> Self {
+        let mut arguments = spring::with_eureka(registry, scale);
+        arguments.push(format!("--spring.application.name={}", contender.name()));
+        arguments.push(format!("--ledger={}", directory.join("ledger").display()));
+        arguments.extend(match contender {
+            Contender::Immediate => Some("--server.shutdown=immediate".into()),
+            Contender::Recipe => Some(format!("--recipe.sleep={}s", scale.callers_leave().as_secs())),
+            Contender::Envoy => Some("--management.endpoints.web.exposure.include=health,serviceregistry".into()),
+            _ => None,
+        });
+        let jar = if contender == Contender::Undertow { "app-undertow" } else { "app-tomcat" };
+        let (address, app, front) = match contender {
+            Contender::Lameduck | Contender::Run | Contender::Cover => {
+                let (sidecar, app) = under_lameduck(contender, scale, registry, jar, &arguments);
+                (sidecar.traffic, app, Front::Lameduck(sidecar))
             }
-            Contender::Envoy => behind_plain_envoy(scale),
+            Contender::Envoy => {
+                let envoy = PlainEnvoy::start(scale);
+                arguments.push(format!("--eureka.instance.non-secure-port={}", envoy.traffic.port()));
+                (envoy.traffic, Spring::spawn(jar, envoy.app_port, &arguments), Front::PlainEnvoy(envoy))
+            }
             _ => {
-                let port = free_port();
-                (loopback(port), port, Front::Nothing)
+                let app = Spring::spawn(jar, free_port(), &arguments);
+                (app.address, app, Front::Nothing)
             }
         };
-        arguments.extend(match front {
-            Front::Lameduck(_) => vec![WITHOUT_EUREKA.into()],
-            _ => spring::with_eureka(registry, scale),
-        });
-        arguments.extend(match contender {
-            Contender::Immediate => vec!["--server.shutdown=immediate".into()],
-            Contender::Recipe => vec![format!("--recipe.sleep={}s", scale.callers_leave().as_secs())],
-            Contender::Envoy => vec![
-                format!("--eureka.instance.non-secure-port={}", address.port()),
-                "--management.endpoints.web.exposure.include=health,serviceregistry".into(),
-            ],
-            _ => Vec::new(),
-        });
-        let registered_port = if matches!(front, Front::Lameduck(_)) { address.port() } else { port };
-        let eureka_id = format!("{}:{SERVICE}:{registered_port}", address.ip());
-        let app = Spring::spawn(jar(contender), port, &arguments);
-        Self { address, eureka_id, contender, front, app, arguments, log_path: log }
+        Self { address, contender, front, app, log_path: directory.join(format!("{}.log", address.port())) }
     }
 
     pub fn wait_until_registered(&mut self) {
+        // Its log is cheaper to poll than a JVM that is still starting.
+        self.app.wait_for_log("Started OrdersApp");
         self.app.wait_until_up();
         match &self.front {
-            Front::Lameduck(sidecar) => sidecar.wait_until_healthy(),
+            Front::Lameduck(sidecar) => self.app.wait_until("it is callable", |_| sidecar.is_callable()),
             _ => self.app.wait_for_log("registration status: 204"),
         }
     }
 
-    pub fn wait_for_sibling(&self) {
-        if let (Front::Lameduck(sidecar), Contender::Relay | Contender::Cover) = (&self.front, self.contender) {
-            sidecar.wait_for_siblings(1);
-        }
-    }
-
-    /// Returns once the app's process is gone, with the moment from which it was free to go.
-    pub fn stop(&mut self) -> Instant {
+    pub fn stop(mut self) -> Stopped {
         match (&self.front, self.contender) {
-            (Front::Lameduck(sidecar), Contender::Lameduck | Contender::Relay) => {
-                let drained = Client::with_timeout(PATIENCE).send("POST", &sidecar.control_url("/drain"), &[], &[]);
-                self.note(&drained.unwrap().expect_status(200).text());
-            }
             (Front::PlainEnvoy(envoy), _) => {
                 self.leave_registry();
                 envoy.drain();
+                self.app.process.signal(Signal::TERM);
             }
-            _ => {}
+            (_, Contender::Kill) => self.app.process.signal(Signal::KILL),
+            (_, Contender::Cover) => run::signal(self.jvm_under_lameduck(), Signal::KILL),
+            _ => self.app.process.signal(Signal::TERM),
         }
-        let is_crash = matches!(self.contender, Contender::Kill | Contender::Cover);
-        self.app.process.signal(if is_crash { Signal::KILL } else { Signal::TERM });
-        if matches!(self.contender, Contender::Tomcat | Contender::Undertow | Contender::Recipe) {
+        if !self.contender.is_crash() && self.contender != Contender::Immediate {
             self.app.wait_for_log("Graceful shutdown complete");
         }
         let may_exit = Instant::now();
-        self.app.process.wait();
-        may_exit
-    }
-
-    pub fn start_again(&mut self) {
-        self.note(&self.app.process.log());
-        match &mut self.front {
-            Front::Nothing => {}
-            Front::PlainEnvoy(envoy) => envoy.restart(),
-            // As the shipped start scripts do.
-            Front::Lameduck(sidecar) => _ = sidecar.command("/resume"),
-        }
-        self.app = Spring::spawn(jar(self.contender), self.app.address.port(), &self.arguments);
-        self.wait_until_registered();
+        self.app.wait_until_gone();
+        Stopped { may_exit, gone: Instant::now() }
     }
 
     /// Spring Cloud's own way to leave the registry and go on serving.
@@ -127,56 +106,32 @@ impl Instance {
         assert!(matches!(response.status, 200 | 204), "{response:?}");
     }
 
-    fn note(&self, text: &str) {
-        writeln!(File::options().create(true).append(true).open(&self.log_path).unwrap(), "{text}").unwrap();
+    fn jvm_under_lameduck(&self) -> u32 {
+        let is_java = |id: &u32| std::fs::read(format!("/proc/{id}/comm")).is_ok_and(|name| name == b"java\n");
+        children(self.app.process.id()).into_iter().find(is_java).expect("lameduck runs no JVM")
     }
 }
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        self.note(&self.app.process.log());
-        if let Front::Lameduck(sidecar) = &self.front {
-            self.note(&sidecar.envoy.process.log());
-        }
+        std::fs::write(&self.log_path, self.app.process.log()).unwrap();
     }
 }
 
-fn jar(contender: Contender) -> &'static str {
-    if contender == Contender::Undertow { "app-undertow" } else { "app-tomcat" }
-}
-
-fn behind_lameduck(plan: Plan) -> (SocketAddr, u16, Front) {
-    (plan.traffic, plan.app.port, Front::Lameduck(plan.start().into()))
-}
-
-/// The reference sidecar, less lameduck.
-fn behind_plain_envoy(scale: Scale) -> (SocketAddr, u16, Front) {
-    let Plan { mut config, mut launch, app, traffic, .. } = Plan::reference();
-    config.listeners().retain(|listener| listener["name"] == "traffic");
-    config.http_filters("traffic").retain(|filter| filter["name"] != "lameduck");
-    launch.arguments.extend(["--drain-time-s".into(), scale.callers_leave().as_secs().to_string()]);
-    let running = Envoy::start(&config, &launch);
-    (traffic, app.port, Front::PlainEnvoy(PlainEnvoy { running, config, launch }.into()))
-}
-
-struct PlainEnvoy {
-    running: Envoy,
-    config: EnvoyConfig,
-    launch: Launch,
-}
-
-impl PlainEnvoy {
-    /// Returns once the drain time is over and no request is left.
-    fn drain(&self) {
-        http::post(&self.running.admin_url("/drain_listeners?graceful")).expect_status(200);
-        let stopped = || self.running.stat("listener_manager.listener_stopped");
-        wait::until_seen_within(PATIENCE, "Envoy stops its listener", stopped, |stopped| *stopped > 0);
-        wait::until("no request is left", || self.running.stat("http.traffic.downstream_rq_active") == 0);
-    }
-
-    /// A drained listener never opens again.
-    fn restart(&mut self) {
-        self.running.process.stop(Signal::TERM);
-        self.running = Envoy::start(&self.config, &self.launch);
-    }
+/// The same app with the same arguments. `run` keeps it from registering itself.
+fn under_lameduck(
+    contender: Contender,
+    scale: Scale,
+    registry: &RegistryClient,
+    jar: &str,
+    arguments: &[String],
+) -> (run::Instance, Spring) {
+    let mut sidecar = run::Instance::registered(registry).with("LAMEDUCK_SERVICE", contender.name());
+    sidecar.variables.retain(|(name, _)| name != "LAMEDUCK_CONCURRENCY");
+    let relays = contender != Contender::Lameduck;
+    let waits = scale.lameduck(relays);
+    let flags: Vec<_> = waits.iter().map(String::as_str).chain((!relays).then_some("--no-relay")).collect();
+    let port = sidecar.app.port;
+    let process = sidecar.launch(&flags, &spring::command(jar, port, arguments));
+    (sidecar, Spring { address: loopback(port), process })
 }

@@ -4,14 +4,15 @@ mod answers;
 mod chart;
 mod contender;
 mod instance;
+mod plain_envoy;
 mod report;
 mod rollout;
 mod scale;
+mod service;
 mod spring;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Instant;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -20,6 +21,7 @@ use crate::contender::Contender;
 use crate::scale::Scale;
 
 const ANSWERS: &str = "answers";
+const DATA: &str = "data.json";
 
 struct Options {
     scale: Scale,
@@ -38,10 +40,13 @@ fn main() -> ExitCode {
         }
     };
     let Options { scale, .. } = options;
-    let rollout_of = |contender: &Contender| {
-        options.obtain(&contender.name(), |directory| rollout::run(*contender, scale, directory))
-    };
-    let rollouts: Vec<_> = options.contenders.iter().map(rollout_of).collect();
+    if !options.from_saved && !options.contenders.is_empty() {
+        options.contenders.iter().for_each(|contender| options.clear(&contender.name()));
+        for rollout in rollout::run(&options.contenders, scale, &options.directory()) {
+            options.save(&rollout.contender.name(), &rollout);
+        }
+    }
+    let rollouts: Vec<_> = options.contenders.iter().map(|contender| options.saved(&contender.name())).collect();
     if !rollouts.is_empty() {
         report::print_rollouts(&rollouts, scale);
         let chart = options.directory().join("failures.svg");
@@ -50,7 +55,11 @@ fn main() -> ExitCode {
     }
     let targets_hold = report::check_targets(&rollouts, scale);
     if options.with_answers {
-        report::print_answers(&options.obtain(ANSWERS, |_| answers::record()));
+        if !options.from_saved {
+            options.clear(ANSWERS);
+            options.save(ANSWERS, &answers::record());
+        }
+        report::print_answers(&options.saved::<Vec<_>>(ANSWERS));
     }
     if targets_hold { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
@@ -77,8 +86,10 @@ impl Options {
                 "--saved" => options.from_saved = true,
                 ANSWERS => options.with_answers = true,
                 name => {
-                    let contender = Contender::ALL.into_iter().find(|contender| contender.name() == name);
-                    options.contenders.push(contender.ok_or(format!("unknown argument {name:?}"))?);
+                    let contender = Contender::named(name).ok_or(format!("unknown argument {name:?}"))?;
+                    // Its name is its service's, so it can run only once.
+                    options.contenders.retain(|earlier| *earlier != contender);
+                    options.contenders.push(contender);
                 }
             }
         }
@@ -92,18 +103,18 @@ impl Options {
         harness::in_repository(&format!("target/bench-deploy/scale-{}", self.scale.factor()))
     }
 
-    /// A part's data, always read from its file, so that the report shows nothing that was not kept.
-    fn obtain<T: Serialize + DeserializeOwned>(&self, part: &str, measure: impl FnOnce(&Path) -> T) -> T {
-        let directory = self.directory().join(part);
-        let file = directory.join("data.json");
-        if !self.from_saved {
-            _ = std::fs::remove_dir_all(&directory);
-            std::fs::create_dir_all(&directory).unwrap();
-            eprint!("{part}: ");
-            let began = Instant::now();
-            std::fs::write(&file, serde_json::to_vec(&measure(&directory)).unwrap()).unwrap();
-            eprintln!("measured in {} s", began.elapsed().as_secs());
-        }
+    fn clear(&self, part: &str) {
+        _ = std::fs::remove_dir_all(self.directory().join(part));
+        std::fs::create_dir_all(self.directory().join(part)).unwrap();
+    }
+
+    fn save(&self, part: &str, data: &impl Serialize) {
+        std::fs::write(self.directory().join(part).join(DATA), serde_json::to_vec(data).unwrap()).unwrap();
+    }
+
+    /// A part's data is always read from its file, so that the report shows nothing that was not kept.
+    fn saved<T: DeserializeOwned>(&self, part: &str) -> T {
+        let file = self.directory().join(part).join(DATA);
         let Ok(data) = std::fs::read(&file) else {
             eprintln!("bench-deploy: {} is missing; run {part} without --saved first", file.display());
             std::process::exit(2);

@@ -5,25 +5,44 @@ use crate::contender::Contender;
 use crate::rollout::Rollout;
 use crate::scale::Scale;
 
-/// How much sooner than with the recipe an app with relay must be free to exit, at default settings.
+/// How much sooner than with the recipe an app under `lameduck run` must be free to exit, at default settings.
 const SOONER_TARGET: f64 = 20.0;
 
 pub fn print_rollouts(rollouts: &[Rollout], scale: Scale) {
     println!("\nRolling restart, {}:\n", scale.describe());
-    println!("| Contender | Sent | Failed | Run twice | May exit after | Gone after | Down for | Load average |");
-    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
+    println!("| Contender | Sent | Failed | Run twice | The app may exit after | All is gone after |");
+    println!("|---|--:|--:|--:|--:|--:|");
     for rollout in rollouts {
-        let down = rollout.restarts.iter().map(|restart| restart.registered - restart.may_exit).fold(0.0, f64::max);
         println!(
-            "| {} | {} | {} | {} | {:.1} s | {:.1} s | {down:.1} s | {} |",
+            "| {} | {} | {} | {} | {:.1} s | {:.1} s |",
             rollout.contender.title(),
             rollout.requests.len(),
             rollout.failures().count(),
             rollout.run_twice,
             rollout.longest_until(|restart| restart.may_exit),
-            rollout.longest_until(|restart| restart.exited),
-            rollout.load_average.map_or("unknown".into(), |load| format!("{load:.1}")),
+            rollout.longest_until(|restart| restart.gone),
         );
+    }
+    println!();
+    rollouts.iter().for_each(print_remarks);
+    if let Some(load) = rollouts.iter().filter_map(|rollout| rollout.load_average).reduce(f64::max) {
+        println!("- The machine's load average was at most {load:.1} after a step.");
+    }
+}
+
+fn print_remarks(rollout: &Rollout) {
+    let title = rollout.contender.title();
+    let first_stop = rollout.restarts.first().map_or(0.0, |restart| restart.stop);
+    let early = rollout.failures().filter(|request| request.ended < first_stop).count();
+    if early > 0 {
+        println!("- {title}: {early} failed before any stop, so the machine or the setup is at fault.");
+    }
+    let inside = rollout.failures().filter(|request| request.reached_app).count();
+    if inside > 0 {
+        println!("- {title}: {inside} of the failed requests were inside an app.");
+    }
+    if rollout.still_called > 0 {
+        println!("- {title}: at the end the caller still had {} of the stopped instances.", rollout.still_called);
     }
 }
 
@@ -56,11 +75,9 @@ pub fn check_targets(rollouts: &[Rollout], scale: Scale) -> bool {
         Some(rollout.longest_until(|restart| restart.may_exit))
     };
     // A shortened recipe is no yardstick, because the slow requests that relay waits for keep their length.
-    if let (Scale::DEFAULTS, Some(recipe), Some(relay)) =
-        (scale, may_exit(Contender::Recipe), may_exit(Contender::Relay))
-    {
-        let sooner = recipe / relay;
-        let finding = format!("with relay the app may exit {sooner:.0} times sooner than with the recipe");
+    if let (Scale::DEFAULTS, Some(recipe), Some(run)) = (scale, may_exit(Contender::Recipe), may_exit(Contender::Run)) {
+        let sooner = recipe / run;
+        let finding = format!("under lameduck run the app may exit {sooner:.0} times sooner than with the recipe");
         judge(sooner >= SOONER_TARGET, format!("{finding}; the target is {SOONER_TARGET}"));
     }
     all_hold

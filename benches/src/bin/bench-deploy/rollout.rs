@@ -1,24 +1,25 @@
-//! One rolling restart of two instances, under load through a Spring Cloud caller.
+//! A rolling restart of two instances onto new addresses, under load through a Spring Cloud caller.
+//!
+//! The contenders go through it side by side, each as a service of its own. They share the registry and the caller and
+//! are stopped at the same moments, so all meet the same stale caches.
 
-use std::collections::{BTreeMap, HashSet};
-use std::net::SocketAddr;
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use harness::load::{Load, Pace};
+use harness::load::{Load, Outcomes, Pace};
 use harness::ports::free_port;
 use harness::registry::{Kind, Registry, RegistryClient};
-use harness::{http, wait};
 use serde::{Deserialize, Serialize};
 
 use crate::contender::Contender;
-use crate::instance::Instance;
 use crate::scale::Scale;
-use crate::spring::{self, PATIENCE, Spring};
+use crate::service::Service;
+use crate::spring::{self, Spring};
 
-/// About 40 requests a second, 8 of them under way at any time.
-const PACE: Pace = Pace { callers: 20, pause: Duration::from_millis(300), slow: Duration::from_secs(2) };
-/// Sent to two working instances before each stop, and after the last start.
+/// For each contender: about 20 requests a second, 4 of them under way at any time.
+const PACE: Pace = Pace { callers: 10, pause: Duration::from_millis(300), slow: Duration::from_secs(2) };
+/// Sent before each stop and at the end. Also after each stop, so that no JVM's start slows the quick ones.
 const CALM_REQUESTS: usize = 150;
 
 /// Every time is in seconds since the load began.
@@ -28,7 +29,9 @@ pub struct Rollout {
     pub restarts: Vec<Restart>,
     pub requests: Vec<Request>,
     pub run_twice: usize,
-    /// The machine's, over the last minute of the run.
+    /// The stopped instances that the caller had at the end.
+    pub still_called: usize,
+    /// The machine's highest after any step.
     pub load_average: Option<f64>,
 }
 
@@ -36,9 +39,7 @@ pub struct Rollout {
 pub struct Restart {
     pub stop: f64,
     pub may_exit: f64,
-    pub exited: f64,
-    pub registered: f64,
-    pub picked_up: f64,
+    pub gone: f64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,6 +48,7 @@ pub struct Request {
     pub sent: f64,
     pub ended: f64,
     pub failure: Option<String>,
+    pub reached_app: bool,
 }
 
 impl Rollout {
@@ -58,80 +60,100 @@ impl Rollout {
     pub fn longest_until(&self, moment: impl Fn(&Restart) -> f64) -> f64 {
         self.restarts.iter().map(|restart| moment(restart) - restart.stop).fold(0.0, f64::max)
     }
+
+    fn of(
+        service: &Service,
+        outcomes: Outcomes,
+        began: Instant,
+        still_called: usize,
+        load_average: Option<f64>,
+    ) -> Self {
+        let seconds = |moment: Instant| (moment - began).as_secs_f64();
+        let ledger = std::fs::read_to_string(service.directory.join("ledger")).unwrap();
+        let distinct: HashSet<_> = ledger.lines().collect();
+        let requests = outcomes.0.into_iter().map(|outcome| {
+            let (id, failure) = (outcome.id, outcome.failure);
+            let reached_app = distinct.contains(id.as_str());
+            assert!(reached_app || failure.is_some(), "request {id} succeeded, yet no app has run it");
+            Request { id, sent: seconds(outcome.sent_at), ended: seconds(outcome.ended_at), failure, reached_app }
+        });
+        let restarts = service.stops.iter().map(|(asked, stopped)| Restart {
+            stop: seconds(*asked),
+            may_exit: seconds(stopped.may_exit),
+            gone: seconds(stopped.gone),
+        });
+        Self {
+            contender: service.contender,
+            restarts: restarts.collect(),
+            requests: requests.collect(),
+            run_twice: ledger.lines().count() - distinct.len(),
+            still_called,
+            load_average,
+        }
+    }
 }
 
-/// Leaves the apps' ledger and the logs in `directory`.
-pub fn run(contender: Contender, scale: Scale, directory: &Path) -> Rollout {
+/// Leaves each contender's ledger and logs in the directory of its name.
+pub fn run(contenders: &[Contender], scale: Scale, directory: &Path) -> Vec<Rollout> {
+    let mut progress = Progress { began: Instant::now(), highest_load: None };
     let registry = Registry::running_with(Kind::Eureka, scale.eureka_server());
     let registry = &registry.client;
-    let ledger = directory.join("ledger");
-    let spawn = |log| Instance::spawn(contender, scale, registry, &ledger, directory.join(log));
-    let mut instances = ["first.log", "second.log"].map(spawn);
+    let mut services: Vec<_> = contenders.iter().map(|contender| Service::new(*contender, directory)).collect();
+    (0..2).for_each(|_| add_an_instance_to_each(&mut services, scale, registry));
+    progress.note("the instances are registered");
     let mut caller = Spring::spawn("caller", free_port(), &spring::with_eureka(registry, scale));
     caller.wait_until_up();
-    instances.iter_mut().for_each(Instance::wait_until_registered);
-    wait_until_picked_up(&instances, registry, &caller);
+    services.iter().for_each(|service| service.wait_until_picked_up(&caller));
+    progress.note("the caller knows them");
 
-    let began = Instant::now();
-    let seconds = |moment: Instant| (moment - began).as_secs_f64();
-    let target = caller.address;
-    let load = Load::start(PACE, move || vec![target]);
-    let restarts = [0, 1].map(|index| {
-        load.wait_for_more(CALM_REQUESTS);
-        let stop = seconds(Instant::now());
-        let may_exit = seconds(instances[index].stop());
-        let exited = seconds(Instant::now());
-        instances[index].start_again();
-        let registered = seconds(Instant::now());
-        wait_until_picked_up(&instances, registry, &caller);
-        Restart { stop, may_exit, exited, registered, picked_up: seconds(Instant::now()) }
-    });
-    load.wait_for_more(CALM_REQUESTS);
-    let requests = load.finish().0.into_iter().map(|outcome| Request {
-        id: outcome.id,
-        sent: seconds(outcome.sent_at),
-        ended: seconds(outcome.ended_at),
-        failure: outcome.failure,
-    });
-    let requests: Vec<_> = requests.collect();
-    std::fs::write(directory.join("caller.log"), caller.process.log()).unwrap();
-    let run_twice = count_run_twice(&ledger, &requests);
-    Rollout { contender, restarts: restarts.into(), requests, run_twice, load_average: load_average() }
-}
-
-/// Being in the caller's list is not enough: that may be the entry from before the stop, with its removal still on
-/// its way through the caches. So the caller must hold the very registrations that Eureka has now.
-fn wait_until_picked_up(instances: &[Instance], registry: &RegistryClient, caller: &Spring) {
-    let observe = || {
-        std::thread::sleep(Duration::from_millis(100));
-        let held = http::get(&caller.url("/registrations")).expect_status(200).json();
-        serde_json::from_value::<BTreeMap<SocketAddr, u64>>(held).unwrap()
-    };
-    wait::until_seen_within(PATIENCE, "the caller has both instances' latest registrations", observe, |held| {
-        let is_current = |instance: &Instance| {
-            held.get(&instance.address).is_some_and(|stamp| Some(*stamp) == last_updated(registry, &instance.eureka_id))
-        };
-        instances.iter().all(is_current)
-    });
-    instances.iter().for_each(Instance::wait_for_sibling);
-}
-
-/// Eureka does not cache a single instance.
-fn last_updated(registry: &RegistryClient, id: &str) -> Option<u64> {
-    let response = registry.send("GET", &format!("/eureka/instances/{id}"), &[("accept", "application/json")], &[]);
-    let entry = response.ok().filter(|response| response.status == 200)?.json();
-    entry["instance"]["lastUpdatedTimestamp"].as_str()?.parse().ok()
-}
-
-fn count_run_twice(ledger: &Path, requests: &[Request]) -> usize {
-    let ledger = std::fs::read_to_string(ledger).unwrap();
-    let distinct: HashSet<_> = ledger.lines().collect();
-    for request in requests.iter().filter(|request| request.failure.is_none()) {
-        assert!(distinct.contains(request.id.as_str()), "request {} succeeded, yet no app has run it", request.id);
+    let (began, target) = (Instant::now(), caller.address);
+    let load_on = |it: &Contender| Load::start_at(&format!("/{}/work", it.name()), PACE, move || vec![target]);
+    let loads: Vec<_> = contenders.iter().map(load_on).collect();
+    let calm = || loads[0].wait_for_more(CALM_REQUESTS);
+    for _ in 0..2 {
+        calm();
+        let callers_have_left = Instant::now() + scale.callers_leave();
+        services.iter_mut().for_each(Service::stop_oldest);
+        calm();
+        progress.note("one of each is asked to stop");
+        add_an_instance_to_each(&mut services, scale, registry);
+        progress.note("the new ones are registered");
+        services.iter().for_each(|service| service.wait_until_picked_up(&caller));
+        services.iter_mut().for_each(Service::wait_until_stopped);
+        // So that a contender that does not wait is watched for as long, also when it runs alone.
+        std::thread::sleep(callers_have_left.saturating_duration_since(Instant::now()));
+        progress.note("the old ones are gone, and the caller knows the new");
     }
-    ledger.lines().count() - distinct.len()
+    calm();
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        let finishing: Vec<_> = loads.into_iter().map(|load| scope.spawn(|| load.finish())).collect();
+        finishing.into_iter().map(|load| load.join().unwrap()).collect()
+    });
+    std::fs::write(directory.join("caller.log"), caller.process.log()).unwrap();
+    let rollout = |(service, outcomes): (&Service, _)| {
+        Rollout::of(service, outcomes, began, service.stale_in(&caller), progress.highest_load)
+    };
+    services.iter().zip(outcomes).map(rollout).collect()
 }
 
-fn load_average() -> Option<f64> {
-    std::fs::read_to_string("/proc/loadavg").ok()?.split(' ').next()?.parse().ok()
+/// One JVM starts on each core, so that the requests still get their turn.
+fn add_an_instance_to_each(services: &mut [Service], scale: Scale, registry: &RegistryClient) {
+    for batch in services.chunks_mut(std::thread::available_parallelism().unwrap().get()) {
+        batch.iter_mut().for_each(|service| service.spawn_instance(scale, registry));
+        batch.iter_mut().for_each(Service::wait_until_registered);
+    }
+}
+
+struct Progress {
+    began: Instant,
+    highest_load: Option<f64>,
+}
+
+impl Progress {
+    fn note(&mut self, step: &str) {
+        let loads = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+        let load = loads.split(' ').next().and_then(|load| load.parse().ok());
+        self.highest_load = self.highest_load.into_iter().chain(load).reduce(f64::max);
+        eprintln!("{:4} s: {step}", self.began.elapsed().as_secs());
+    }
 }

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
 /// What every contender that waits is given: the three caches' 95 s and a margin. It is lameduck's default.
 const CALLERS_LEAVE_SECONDS: u64 = 100;
 
@@ -71,17 +69,14 @@ impl Scale {
         self.flags(&CLIENT, &NO_BACK_OFF)
     }
 
-    /// A patch for lameduck's settings. A relaying sidecar with a sibling has no wait to shorten.
-    pub fn lameduck(self, waits_for_callers: bool) -> Value {
+    /// Flags of `lameduck run`.
+    pub fn lameduck(self, relays: bool) -> Vec<String> {
         if self == Self::DEFAULTS {
-            return json!({});
+            return Vec::new();
         }
-        let scaled = |seconds: u64| format!("{}ms", seconds * 1000 / self.0);
-        let mut patch = json!({ "registry": { "heartbeat": scaled(30) } });
-        if waits_for_callers {
-            patch["drain"] = json!({ "min_wait": scaled(CALLERS_LEAVE_SECONDS), "quiet": scaled(2) });
-        }
-        patch
+        let waits = [("registry.heartbeat", 30), ("drain.min_wait", CALLERS_LEAVE_SECONDS), ("drain.quiet", 2)];
+        let waits = waits.into_iter().chain(relays.then_some(("drain.linger", CALLERS_LEAVE_SECONDS)));
+        waits.map(|(key, seconds)| format!("--set={key}={}ms", seconds * 1000 / self.0)).collect()
     }
 
     fn flags(self, timers: &[Timer], others: &[&str]) -> Vec<String> {

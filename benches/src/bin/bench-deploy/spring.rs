@@ -1,6 +1,7 @@
 //! The Spring Boot programs of `tests/java`.
 
 use std::net::SocketAddr;
+use std::process::Command;
 use std::time::Duration;
 
 use harness::ports::loopback;
@@ -19,6 +20,12 @@ pub fn with_eureka(registry: &RegistryClient, scale: Scale) -> Vec<String> {
     [vec![url], scale.eureka_client()].concat()
 }
 
+pub fn command(jar: &str, port: u16, arguments: &[String]) -> Command {
+    let mut command = harness::java(jar);
+    command.arg(format!("--server.port={port}")).args(arguments);
+    command
+}
+
 pub struct Spring {
     pub address: SocketAddr,
     pub process: Process,
@@ -27,9 +34,7 @@ pub struct Spring {
 impl Spring {
     /// Returns at once, so that several can start side by side.
     pub fn spawn(jar: &str, port: u16, arguments: &[String]) -> Self {
-        let mut command = harness::java(jar);
-        command.arg(format!("--server.port={port}")).args(arguments);
-        Self { address: loopback(port), process: Process::start(jar, command) }
+        Self { address: loopback(port), process: Process::start(jar, command(jar, port, arguments)) }
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -48,7 +53,11 @@ impl Spring {
         self.wait_until(&format!("it logs {text:?}"), |process| process.log().contains(text));
     }
 
-    fn wait_until(&mut self, what: &str, mut holds: impl FnMut(&mut Process) -> bool) {
+    pub fn wait_until_gone(&mut self) {
+        self.wait_until("it has ended", |process| !process.is_running());
+    }
+
+    pub fn wait_until(&mut self, what: &str, mut holds: impl FnMut(&mut Process) -> bool) {
         let what = format!("{what} ({})", self.address);
         wait::until_seen_within(PATIENCE, &what, || holds(&mut self.process), |held| *held);
     }
