@@ -136,8 +136,13 @@ impl Link {
         if !advice.is_empty() {
             error += &format!(" ({advice})");
         }
-        step.count(Counter::RegistryErrors);
-        self.error.report(server.kind.profile().name, error, step);
+        // The first call of a start may come before the name server has answered, which is no fault.
+        if *result == Err(Failure::NoHosts) && self.error.text.is_none() {
+            self.error.text = Some(error);
+        } else {
+            step.count(Counter::RegistryErrors);
+            self.error.report(server.kind.profile().name, error, step);
+        }
         if server.clusters.len() > 1 {
             self.cluster = (self.cluster + 1) % server.clusters.len();
             self.generation = self.generation.wrapping_add(1);

@@ -119,6 +119,20 @@ fn a_lasting_fault_is_logged_at_a_limited_rate() {
 }
 
 #[test]
+fn a_name_that_has_no_address_yet_is_logged_only_if_that_lasts() {
+    let mut world = World::new(1);
+    world.network = Box::new(|_| Fate::intercepted(Err(Failure::NoHosts)));
+    world.load(&config(&crate::sidecar::document(json!({ "readiness": null }))));
+    let complaints = |world: &World| world.logs.iter().filter(|(_, line)| line.contains("no host")).count();
+    while world.callouts.len() < 2 {
+        assert_eq!(complaints(&world), 0);
+        world.run(1);
+    }
+    world.run(1000);
+    assert_eq!(complaints(&world), 1);
+}
+
+#[test]
 fn a_late_write_is_undone_even_if_its_window_passes_without_a_call() {
     let mut sidecar = Sidecar::new(json!({ "readiness": null, "registry": { "kind": "eureka", "cluster": "eureka" } }));
     // `STARTING` lands after `UP`. The list lags, so the call that is planned next is a read.
