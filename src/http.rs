@@ -177,3 +177,11 @@ pub(crate) fn without_query(target: &str) -> &str {
 pub(crate) fn is_header_safe(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_graphic())
 }
+
+/// Whether the server itself answered. Envoy makes up a 503 or 504 when it does not.
+pub(crate) fn got_through(result: &CallResult) -> bool {
+    match result {
+        Ok(reply) => reply.status < 502,
+        Err(failure) => matches!(failure, Failure::TooLarge(_)),
+    }
+}

@@ -5,7 +5,7 @@ use log::Level;
 use super::entry::Entry;
 use crate::config::Config;
 use crate::effect::Ticket;
-use crate::http::CallResult;
+use crate::http::{CallResult, got_through};
 use crate::registry::{Instance, Listing, Server};
 use crate::shared::wire::{self, Stored};
 use crate::status::{RegistryState, RegistryStatus};
@@ -147,7 +147,7 @@ impl Registration {
 
     pub(super) fn advance(&mut self, listing: Listing, step: &mut Step) {
         self.give_up_lost_calls(step);
-        self.drop_retired(step.now);
+        self.drop_retired(step);
         for position in 0..self.entries().count() {
             let wanted = if position < self.retired.len() { Listing::GONE } else { listing };
             let is_free =
@@ -163,17 +163,20 @@ impl Registration {
         entry.is_busy() || self.entries().any(|other| other.is_busy() && other.server.shares_a_node_with(&entry.server))
     }
 
-    fn drop_retired(&mut self, now: Millis) {
+    fn drop_retired(&mut self, step: &mut Step) {
         let mut excess = self.retired.len().saturating_sub(MAX_RETIRED);
         self.retired.retain(|old| {
             let is_hopeless = old.failures >= MAX_REMOVAL_ATTEMPTS
-                || old.orphaned_at.is_some_and(|at| now >= at + ORPHAN_PATIENCE)
+                || old.orphaned_at.is_some_and(|at| step.now >= at + ORPHAN_PATIENCE)
                 || excess > 0;
             let mut alike = self.current.iter().filter(|entry| entry.server.kind == old.server.kind);
             if old.is_busy() || !(old.is_finished() || is_hopeless) || alike.any(Entry::is_busy) {
                 return true;
             }
             excess = excess.saturating_sub(1);
+            if !old.is_removed() {
+                step.log(Level::Warn, format!("could not remove {}, which is left to expire", old.describe()));
+            }
             // Nacos 2 ignores the cluster name in a removal, which may so have taken the new entry too.
             self.current.iter_mut().filter(|entry| entry.server.kind == old.server.kind).for_each(Entry::rewrite);
             false
@@ -186,7 +189,15 @@ impl Registration {
 
     /// Says whether one of the configured registries has just taken the instance out of its callers' list.
     pub(super) fn on_result(&mut self, ticket: Ticket, result: &CallResult, step: &mut Step) -> bool {
-        self.retired.iter_mut().for_each(|entry| _ = entry.on_result(ticket, result, step));
+        for old in &mut self.retired {
+            // An outage of a registry that is still in use will end, and its leases may outlast it.
+            let is_in_use = |entry: &Entry| entry.server.clusters.iter().all(|name| old.server.clusters.contains(name));
+            let is_its_call = old.sent.is_some_and(|sent| sent.pending.ticket == ticket);
+            if is_its_call && !got_through(result) && self.current.iter().any(is_in_use) {
+                old.failures = old.failures.min(MAX_REMOVAL_ATTEMPTS / 2);
+            }
+            old.on_result(ticket, result, step);
+        }
         self.current.iter_mut().any(|entry| entry.on_result(ticket, result, step))
     }
 

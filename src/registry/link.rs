@@ -2,7 +2,7 @@
 
 use super::{Meaning, Query, Server, Session};
 use crate::Millis;
-use crate::http::{Call, CallResult, Failure, LIST_LIMIT, REPLY_LIMIT, Reply};
+use crate::http::{Call, CallResult, Failure, LIST_LIMIT, REPLY_LIMIT, Reply, got_through};
 use crate::metrics::Counter;
 use crate::step::{LastError, Pending, Step};
 
@@ -74,11 +74,7 @@ impl Link {
             Ok(reply) => server.kind.codec().interpret(query, reply, server, &mut session, step.now),
             Err(_) => Meaning::Failed(""),
         };
-        let got_through = match result {
-            Ok(reply) => reply.status < 502,
-            Err(failure) => matches!(failure, Failure::TooLarge(_)),
-        };
-        if sent.login && got_through {
+        if sent.login && got_through(result) {
             // A check that the server refuses must not keep every other read from going out.
             session.trust.doubted = None;
         }

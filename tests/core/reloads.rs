@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::sidecar::{FOREVER, Sidecar, assert_within};
 use crate::test;
-use crate::world::outside::Fate;
+use crate::world::outside::{Fate, reply};
 use crate::world::stream::State;
 
 /// A change that has no bearing on the registry.
@@ -72,6 +72,31 @@ fn the_old_entry_is_removed_even_after_a_long_outage() {
     sidecar.reload(json!({ "registry": { "port": 9090 } }));
     sidecar.run(2000);
     assert_eq!(sidecar.callable_ports(), [9090]);
+}
+
+#[test]
+fn an_outage_after_the_reload_does_not_use_up_the_attempts_to_remove_the_old_entry() {
+    let mut sidecar = Sidecar::serving(json!({}));
+    sidecar.disturb("nacos", Fate::refused());
+    sidecar.reload(json!({ "registry": { "port": 9090 } }));
+    sidecar.run(200_000);
+    sidecar.heal();
+    assert_eq!((sidecar.post("/deregister").0, sidecar.is_registered()), (200, false));
+}
+
+#[test]
+fn an_old_entry_that_cannot_be_removed_is_given_up_aloud_and_blocks_no_drain() {
+    let forbidden = (json!({ "port": 9090 }), Fate::intercepted(reply(403, "")));
+    let moved = (json!({ "kind": "eureka", "cluster": "eureka", "port": 9090 }), Fate::refused());
+    for (registry, fate) in [forbidden, moved] {
+        let mut sidecar = Sidecar::serving(json!({}));
+        sidecar.network =
+            Box::new(move |call| if call.path.contains("port=8080") { fate.clone() } else { Fate::PROMPT });
+        sidecar.reload(json!({ "registry": registry }));
+        sidecar.run(200_000);
+        assert_eq!(sidecar.logs.iter().filter(|(_, line)| line.contains("left to expire")).count(), 1, "{registry}");
+        assert_eq!(sidecar.post("/deregister").0, 200, "{registry}");
+    }
 }
 
 #[test]
