@@ -75,6 +75,7 @@ impl Lifecycle {
     pub fn is_healthy(&self) -> bool {
         self.phase() == Phase::Serving
             && (self.was_listed || !self.registration.is_configured())
+            && !self.registration.is_withdrawing()
             && !self.registration.is_offline()
     }
 

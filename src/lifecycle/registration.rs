@@ -57,6 +57,10 @@ impl Registration {
         self.is_configured() && self.current.iter().all(Entry::is_listed)
     }
 
+    pub fn is_withdrawing(&self) -> bool {
+        self.current.iter().any(Entry::is_withdrawing)
+    }
+
     /// Whether a removal has turned out not to hold.
     pub fn is_back(&self) -> bool {
         self.current.iter().any(|entry| entry.relapses > 0 && !entry.is_removed())

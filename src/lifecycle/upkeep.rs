@@ -48,8 +48,15 @@ impl Entry {
         }
     }
 
-    /// Says whether the registry has just accepted a call that takes the instance out of the callers' list.
+    /// Whether the call in flight takes the instance out of the callers' list.
+    pub(super) fn is_withdrawing(&self) -> bool {
+        let is_unwanted = self.aim.is_some_and(|aim| aim.presence != Presence::Up);
+        self.is_busy() && is_unwanted && matches!(self.task, Task::Write | Task::Remove)
+    }
+
+    /// Says whether the registry has just accepted such a call.
     pub(super) fn on_result(&mut self, ticket: Ticket, result: &CallResult, step: &mut Step) -> bool {
+        let was_withdrawing = self.is_withdrawing();
         let Some((sent, aim)) = self.sent.take_if(|sent| sent.pending.ticket == ticket).zip(self.aim) else {
             return false;
         };
@@ -58,8 +65,7 @@ impl Entry {
         if !sent.login {
             self.note_doubt(sent_at, result);
         }
-        let is_withdrawn =
-            meaning == Meaning::Done && presence != Presence::Up && matches!(self.task, Task::Write | Task::Remove);
+        let is_withdrawn = was_withdrawing && meaning == Meaning::Done;
         match meaning {
             Meaning::Retry(_) => self.plan(self.task, step.now),
             Meaning::Failed(_) => self.on_failure(presence, step),

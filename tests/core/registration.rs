@@ -171,6 +171,26 @@ fn health_waits_until_an_instance_that_was_taken_out_is_listed_again() {
 }
 
 #[test]
+fn health_waits_for_a_withdrawal_that_is_still_on_its_way() {
+    for kind in ["nacos", "eureka", "consul"] {
+        let mut sidecar = Sidecar::serving(json!({ "registry": { "kind": kind, "cluster": kind, "timeout": "3s" } }));
+        let is_callable =
+            |sidecar: &Sidecar| sidecar.outside.registries().iter().any(|it| !it.callable_ports().is_empty());
+        sidecar.disturb(kind, Fate { answered_after: 900, ..Fate::PROMPT });
+        sidecar.outside.app_is_down = true;
+        while is_callable(&sidecar) {
+            sidecar.run(10);
+        }
+        sidecar.outside.app_is_down = false;
+        sidecar.run_to("serving");
+        assert_eq!((sidecar.get("/health").0, is_callable(&sidecar)), (503, false), "{kind}");
+        sidecar.heal();
+        sidecar.run(2500);
+        assert_eq!(sidecar.get("/health").0, 200, "{kind}");
+    }
+}
+
+#[test]
 fn an_unready_spell_while_the_registry_is_down_does_not_end_the_health() {
     let mut sidecar = Sidecar::serving(json!({}));
     sidecar.disturb("nacos", Fate::refused());

@@ -111,6 +111,8 @@ impl Checks {
     /// Invariant 6: the status has all that the gates counted in this departure, whichever of them are left.
     pub fn compare_counts(&mut self, status: &Stream, counted_before: usize, world: &World) {
         let first = self.past.counts_from.filter(|first| *first <= counted_before && self.has_every_report(status));
+        // An earlier answer shows the departure before.
+        let first = first.filter(|_| status.since > self.past.departing_since);
         // A worker that is taken for dead loses its slot, and what it has counted since its last report.
         let hang = self.pauses.iter().rfind(|pause| pause.node.is_some() && pause.end >= pause.start + LONG_HANG);
         let first = first.filter(|_| hang.is_none_or(|hang| hang.end + SLACK < self.past.departing_since));
