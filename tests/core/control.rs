@@ -147,6 +147,17 @@ fn a_control_listener_with_another_id_says_that_it_has_no_gate() {
 }
 
 #[test]
+fn a_drain_is_refused_until_a_gate_has_run() {
+    let mut sidecar = Sidecar::new(json!({}));
+    sidecar.gates.clone().into_iter().for_each(|gate| sidecar.hang(gate, 3000));
+    sidecar.run(1500);
+    let (code, answer) = sidecar.post("/drain");
+    assert_eq!((code, &answer["error"]), (503, &json!("no gate with the id \"default\" runs in this Envoy")));
+    sidecar.run(1600);
+    assert_eq!((sidecar.post("/drain").0, sidecar.phase()), (200, "drained"));
+}
+
+#[test]
 fn two_ids_drain_independently() {
     let mut sidecar = Sidecar::serving(json!({}));
     let orders = sidecar.reload(json!({ "id": "billing", "registry": { "service": "billing", "port": 9090 } }));

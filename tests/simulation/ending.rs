@@ -47,7 +47,12 @@ impl Schedule {
         let has_drained = (0..3).any(|_| {
             self.request();
             let drain = self.ask("POST", route);
-            self.world.stream(drain).answer().status == 200
+            let has_drained = self.world.stream(drain).answer().status == 200;
+            if !has_drained {
+                // A gate that has hung since it was loaded is not there to be drained.
+                self.run(self.checks.all_awake_at().saturating_sub(self.world.now) + 100);
+            }
+            has_drained
         });
         assert!(has_drained, "invariant 4: the last drain does not end");
         self.request();
