@@ -30,10 +30,18 @@ use_installed() {
     fi
 }
 
+# lock DIRECTORY. Tests ask for a tool side by side: one installs it, and the others wait until that shell ends.
+lock() {
+    mkdir -p "$cache"
+    exec 9>"$1.lock"
+    flock 9
+}
+
 # from_conda DIRECTORY PROGRAM ADVICE PACKAGE...
 from_conda() {
     prefix=$cache/$1 program=$2 advice=$3
     shift 3
+    lock "$prefix"
     if [ ! -x "$prefix/bin/$program" ]; then
         have micromamba || stop "$advice"
         say "installing $* from conda-forge into $prefix"
@@ -53,6 +61,7 @@ conda_program() {
 from_debian() {
     prefix=$cache/$1 program=$2
     shift 2
+    lock "$prefix"
     if [ ! -x "$prefix/$program" ]; then
         advice="install $(basename "$program") (on Debian 12, apt-get update is enough)"
         have apt-get || stop "$advice"
@@ -70,6 +79,7 @@ from_debian() {
 # from_crate CRATE VERSION PROGRAM. A debug build is fast enough for tests and takes a third of the time.
 from_crate() {
     prefix=$cache/$1-$2
+    lock "$prefix"
     if [ ! -x "$prefix/bin/$3" ]; then
         have cc || stop "install a C compiler (cc), which building $1 needs"
         toolchain=$(rust)
@@ -84,6 +94,7 @@ from_crate() {
 # from_wheel DIRECTORY FILE ADVICE REQUIREMENT
 from_wheel() {
     prefix=$cache/$1
+    lock "$prefix"
     if [ ! -e "$prefix/$2" ]; then
         python3 -m pip --version >/dev/null 2>&1 || stop "$3"
         say "installing $4 with pip into $prefix"
