@@ -16,7 +16,7 @@ use crate::Millis;
 use crate::config::Control;
 use crate::http::{Answer, Request, StreamId, Verdict};
 use crate::lifecycle::{HANDOVER_HEADER, Lifecycle, Phase};
-use crate::shared::{Record, ReportReader, Store, leader_bell, lifecycle_key};
+use crate::shared::{Record, ReportReader, Store, VACANCY_INTERVAL, WAKING_GRACE, leader_bell, lifecycle_key};
 use crate::status::Status;
 use crate::step::Step;
 
@@ -29,13 +29,23 @@ pub(crate) struct ControlApi {
     lifecycle: Record<Lifecycle>,
     reports: ReportReader,
     waiters: BTreeMap<StreamId, Waiter>,
+    /// Calls that found the filter taken out, and since when. After a pause, the gates may only be yet to wake.
+    deferred: BTreeMap<StreamId, (Route, Millis)>,
     last_tick: Millis,
 }
 
 impl ControlApi {
     pub fn new(id: &str, rules: Control) -> Self {
         let (lifecycle, reports) = (Record::new(lifecycle_key(id)), ReportReader::new(id));
-        Self { rules, id: id.into(), lifecycle, reports, waiters: BTreeMap::new(), last_tick: 0 }
+        Self {
+            rules,
+            id: id.into(),
+            lifecycle,
+            reports,
+            waiters: BTreeMap::new(),
+            deferred: BTreeMap::new(),
+            last_tick: 0,
+        }
     }
 
     pub fn on_request(
@@ -46,26 +56,21 @@ impl ControlApi {
         store: &dyn Store,
         step: &mut Step,
     ) -> Verdict {
-        match self.serve(route, request, store, step) {
-            Ok(goal) => {
-                let round = self.lifecycle.value.state.round;
-                self.waiters.insert(id, Waiter { goal, since: step.now, round, needs_reports: goal.is_brief() });
-                Verdict::Hold
-            }
-            Err(answer) => Verdict::Answer(answer),
-        }
+        self.serve(id, route, request, store, step).map_or_else(Verdict::Answer, |()| Verdict::Hold)
     }
 
     pub fn forget(&mut self, id: StreamId) {
         self.waiters.remove(&id);
+        self.deferred.remove(&id);
     }
 
     pub fn tick(&mut self, store: &dyn Store, step: &mut Step) {
-        if self.waiters.is_empty() {
+        if self.waiters.is_empty() && self.deferred.is_empty() {
             return;
         }
         self.last_tick = step.now;
         self.lifecycle.refresh(store);
+        self.retry_deferred(store, step);
         let (lifecycle, now) = (&self.lifecycle.value, step.now);
         // Reading them costs by the number of workers, and most of a wait needs none.
         let reports = LazyCell::new(|| self.reports.read(store, now));
@@ -88,7 +93,8 @@ impl ControlApi {
             (Goal::AppMayStop, Phase::Leaving) => 25,
             _ => 10,
         };
-        self.waiters.values().map(|waiter| self.last_tick.max(waiter.since) + period(waiter)).min()
+        let waiters = self.waiters.values().map(|waiter| self.last_tick.max(waiter.since) + period(waiter));
+        waiters.chain(self.deferred.values().map(|(_, since)| self.last_tick.max(*since) + VACANCY_INTERVAL)).min()
     }
 
     /// The leader and the gates with stalled requests act on the list of siblings.
@@ -97,30 +103,63 @@ impl ControlApi {
         self.reports.ring_awake_gates(store, now);
     }
 
-    /// The goal to wait for, or the answer to give at once.
+    /// Holds the call, or has the answer to give at once.
     fn serve(
         &mut self,
+        id: StreamId,
         route: Route,
         request: &dyn Request,
         store: &dyn Store,
         step: &mut Step,
-    ) -> Result<Goal, Answer> {
+    ) -> Result<(), Answer> {
         guard(route, request, &self.rules)?;
-        if !self.lifecycle.refresh(store) || self.lifecycle.value.lease.is_abandoned(step.now) {
-            return Err(Answer::error(503, &format!("no gate with the id \"{}\" runs in this Envoy", self.id)));
+        if !self.lifecycle.refresh(store) {
+            return Err(self.no_gate());
         }
         let lifecycle = &self.lifecycle.value;
-        let goal = match route {
+        if lifecycle.lease.is_abandoned(step.now) {
+            // Those two are asked again and again anyway.
+            if matches!(route, Route::Health | Route::Handover) || self.deferred.len() >= MAX_WAITING {
+                return Err(self.no_gate());
+            }
+            self.deferred.insert(id, (route, step.now));
+            return Ok(());
+        }
+        match route {
             Route::Health => {
                 let status = if lifecycle.is_healthy() { 200 } else { 503 };
-                return Err(Answer::json(status, &json!({ "phase": lifecycle.phase().name() })));
+                Err(Answer::json(status, &json!({ "phase": lifecycle.phase().name() })))
             }
             Route::Handover => {
                 let report = request.header(HANDOVER_HEADER).unwrap_or_default();
-                let answer = self.apply(store, step, |lifecycle, step| lifecycle.on_handover_call(&report, step.now));
-                return Err(answer?);
+                Err(self.apply(store, step, |lifecycle, step| lifecycle.on_handover_call(&report, step.now))?)
             }
-            Route::Ready if lifecycle.settings.probed => {
+            _ => self.begin(id, route, store, step),
+        }
+    }
+
+    fn retry_deferred(&mut self, store: &dyn Store, step: &mut Step) {
+        for (id, (route, since)) in std::mem::take(&mut self.deferred) {
+            if !self.lifecycle.value.lease.is_abandoned(step.now) {
+                if let Err(answer) = self.begin(id, route, store, step) {
+                    step.decide(id, Verdict::Answer(answer));
+                }
+            } else if step.now >= since + WAKING_GRACE {
+                step.decide(id, Verdict::Answer(self.no_gate()));
+            } else {
+                self.deferred.insert(id, (route, since));
+            }
+        }
+    }
+
+    fn no_gate(&self) -> Answer {
+        Answer::error(503, &format!("no gate with the id \"{}\" runs in this Envoy", self.id))
+    }
+
+    /// Applies the command, and makes the call wait for its goal.
+    fn begin(&mut self, id: StreamId, route: Route, store: &dyn Store, step: &mut Step) -> Result<(), Answer> {
+        let goal = match route {
+            Route::Ready if self.lifecycle.value.settings.probed => {
                 return Err(Answer::error(409, "the readiness probe owns the app-ready flag"));
             }
             Route::Drain(query) if !query.wait => Goal::Status(202),
@@ -145,7 +184,9 @@ impl ControlApi {
         if route != Route::Status {
             store.ring(&leader_bell(&self.id));
         }
-        Ok(goal)
+        let round = self.lifecycle.value.state.round;
+        self.waiters.insert(id, Waiter { goal, since: step.now, round, needs_reports: goal.is_brief() });
+        Ok(())
     }
 
     fn apply<T>(

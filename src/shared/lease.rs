@@ -14,7 +14,7 @@ pub(crate) const VACANCY_INTERVAL: Millis = 100;
 /// A lease that was not renewed for this long has had a gap. A shorter one makes no gate look silent.
 const BROKEN_AFTER: Millis = 2 * SECOND;
 /// After a gap the whole process may have been paused, and its other threads get this long to wake.
-const WAKING_GRACE: Millis = SECOND;
+pub(crate) const WAKING_GRACE: Millis = SECOND;
 /// An older configuration leaves the newer one this long to fill a vacancy.
 const COURTESY: Millis = SECOND;
 /// A released lease that nobody took for this long means that the filter was taken out.

@@ -10,7 +10,7 @@ mod tally;
 pub(crate) mod wire;
 
 pub(crate) use bells::{Topic, leader_bell};
-pub(crate) use lease::{Candidate, Lease, OVERDUE_AFTER, VACANCY_INTERVAL};
+pub(crate) use lease::{Candidate, Lease, OVERDUE_AFTER, VACANCY_INTERVAL, WAKING_GRACE};
 pub(crate) use overflow::OverflowNote;
 pub(crate) use record::Record;
 pub(crate) use reports::{Report, ReportReader, ReportSlot, Reports};

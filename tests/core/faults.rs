@@ -118,6 +118,18 @@ fn a_pause_after_the_leader_left_is_not_taken_for_a_filter_taken_out() {
 }
 
 #[test]
+fn a_call_that_comes_first_after_such_a_pause_is_carried_out() {
+    for (route, phase) in [("/drain", "drained"), ("/deregister", "leaving"), ("/exited", "starting")] {
+        let mut sidecar = Sidecar::serving(json!({ "readiness": null }));
+        let leader = sidecar.gates[0];
+        sidecar.unload(&[leader]);
+        sidecar.pause(10_000);
+        let (code, status) = sidecar.post(route);
+        assert_eq!((code, &status["phase"]), (200, &json!(phase)), "{route}");
+    }
+}
+
+#[test]
 fn a_pause_is_not_taken_for_a_lull() {
     let mut waiting = Sidecar::serving(json!({ "drain": { "max_wait": "1m" } }));
     waiting.begin("/drain");

@@ -48,9 +48,9 @@ impl Schedule {
             self.request();
             let drain = self.ask("POST", route);
             let has_drained = self.world.stream(drain).answer().status == 200;
-            if !has_drained {
-                // A gate that has hung since it was loaded is not there to be drained.
-                self.run(self.checks.all_awake_at().saturating_sub(self.world.now) + 100);
+            // A gate that has hung since it was loaded is not there to be drained.
+            if !has_drained && self.checks.all_awake_at() > self.world.now {
+                self.run(self.checks.all_awake_at() - self.world.now + 100);
             }
             has_drained
         });
