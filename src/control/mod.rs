@@ -16,7 +16,9 @@ use crate::Millis;
 use crate::config::Control;
 use crate::http::{Answer, Request, StreamId, Verdict};
 use crate::lifecycle::{HANDOVER_HEADER, Lifecycle, Phase};
-use crate::shared::{Record, ReportReader, Store, VACANCY_INTERVAL, WAKING_GRACE, leader_bell, lifecycle_key};
+use crate::shared::{
+    Record, ReportReader, Store, Topic, VACANCY_INTERVAL, WAKING_GRACE, leader_bell, lifecycle_key, state_news,
+};
 use crate::status::Status;
 use crate::step::Step;
 
@@ -26,6 +28,8 @@ const MAX_WAITING: usize = 64;
 pub(crate) struct ControlApi {
     pub rules: Control,
     id: String,
+    node: u64,
+    news: Topic,
     lifecycle: Record<Lifecycle>,
     reports: ReportReader,
     waiters: BTreeMap<StreamId, Waiter>,
@@ -35,11 +39,13 @@ pub(crate) struct ControlApi {
 }
 
 impl ControlApi {
-    pub fn new(id: &str, rules: Control) -> Self {
+    pub fn new(id: &str, node: u64, rules: Control) -> Self {
         let (lifecycle, reports) = (Record::new(lifecycle_key(id)), ReportReader::new(id));
         Self {
             rules,
             id: id.into(),
+            node,
+            news: state_news(id),
             lifecycle,
             reports,
             waiters: BTreeMap::new(),
@@ -69,6 +75,9 @@ impl ControlApi {
             return;
         }
         self.last_tick = step.now;
+        if self.waiters.values().any(|waiter| waiter.goal == Goal::AppMayStop) {
+            self.news.subscribe(self.node, store, step);
+        }
         self.lifecycle.refresh(store);
         self.retry_deferred(store, step);
         let (lifecycle, now) = (&self.lifecycle.value, step.now);
@@ -90,6 +99,7 @@ impl ControlApi {
         let period = |waiter: &Waiter| match (waiter.goal, self.lifecycle.value.phase()) {
             _ if waiter.needs_reports => 3,
             (Goal::ProxyMayStop, _) => 100,
+            (Goal::AppMayStop, Phase::Leaving | Phase::Draining) if self.news.is_heard() => 250,
             (Goal::AppMayStop, Phase::Leaving) => 25,
             _ => 10,
         };
@@ -171,6 +181,9 @@ impl ControlApi {
         if self.waiters.values().filter(|waiter| waiter.goal.is_brief() == goal.is_brief()).count() >= MAX_WAITING {
             let message = format!("{MAX_WAITING} such calls are waiting on this worker already, which is the limit");
             return Err(Answer::error(429, &message).with_header("retry-after", "1"));
+        }
+        if goal == Goal::AppMayStop {
+            self.news.subscribe(self.node, store, step);
         }
         self.apply(store, step, |lifecycle, step| match route {
             Route::Ready => lifecycle.set_ready(step),

@@ -41,7 +41,7 @@ impl GateNode {
             overflow: OverflowNote::new(&config.id),
             last_tick: 0,
             leader: Leader::new(&config.id, candidate),
-            api: ControlApi::new(&config.id, config.control.clone().unwrap_or_default()),
+            api: ControlApi::new(&config.id, candidate.id, config.control.clone().unwrap_or_default()),
             lists: SharedLists::of_sidecar(&config.id),
             sibling_reader: ListReader::beside_lifecycle(candidate, &config),
             config,

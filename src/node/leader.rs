@@ -6,8 +6,8 @@ use crate::http::CallResult;
 use crate::lifecycle::Lifecycle;
 use crate::metrics::Gauge;
 use crate::shared::{
-    Candidate, InstanceState, Lease, Record, ReportReader, Reports, SiblingList, Store, VACANCY_INTERVAL, leader_bell,
-    lifecycle_key,
+    Candidate, InstanceState, Lease, Record, ReportReader, Reports, SiblingList, Store, Topic, VACANCY_INTERVAL,
+    leader_bell, lifecycle_key, state_news,
 };
 use crate::step::Step;
 use crate::{Millis, SECOND};
@@ -23,6 +23,7 @@ pub(super) struct Leader {
     awake_since: Millis,
     /// The state that the gates were last woken for.
     announced: InstanceState,
+    news: Topic,
     /// When the lifecycle next needs a tick.
     pub due: Millis,
     gauged_epoch: u64,
@@ -40,6 +41,7 @@ impl Leader {
             last_step: 0,
             awake_since: 0,
             announced,
+            news: state_news(id),
             due: 0,
             gauged_epoch: 0,
             gauges_due: 0,
@@ -140,6 +142,7 @@ impl Leader {
     fn announce_state(&mut self, store: &dyn Store, now: Millis) {
         if std::mem::replace(&mut self.announced, self.lifecycle.value.state) != self.announced {
             self.reports.ring_awake_gates(store, now);
+            self.news.announce(store, now);
         }
     }
 

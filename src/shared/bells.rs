@@ -11,6 +11,11 @@ pub(crate) fn leader_bell(id: &str) -> String {
     key(id, "leader")
 }
 
+/// Changes of the instance's state, for those who have no seat.
+pub(crate) fn state_news(id: &str) -> Topic {
+    Topic::new(key(id, "lifecycle.news"))
+}
+
 /// The owner of each of a topic's bells, and until when. Bells are reused, because they cannot be deleted.
 #[derive(Clone, PartialEq, Default)]
 struct Subscribers {

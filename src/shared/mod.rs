@@ -9,7 +9,7 @@ mod state;
 mod tally;
 pub(crate) mod wire;
 
-pub(crate) use bells::{Topic, leader_bell};
+pub(crate) use bells::{Topic, leader_bell, state_news};
 pub(crate) use lease::{Candidate, Lease, OVERDUE_AFTER, VACANCY_INTERVAL, WAKING_GRACE};
 pub(crate) use overflow::OverflowNote;
 pub(crate) use record::Record;

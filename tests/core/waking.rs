@@ -54,6 +54,20 @@ fn gates_with_a_request_each_tick_once_a_second_through_a_drain() {
 }
 
 #[test]
+fn a_call_that_waits_for_a_drain_ticks_seldom_and_is_answered_at_once() {
+    for lasts in [10_000, 10_060, 10_120, 10_180] {
+        let mut sidecar = with_gates(3, json!({ "registry": null, "drain": { "min_wait": "0s", "timeout": null } }));
+        let (request, drain) = (sidecar.request(1, lasts), sidecar.begin("/drain"));
+        sidecar.run_to("draining");
+        assert_within(ticks_in(&mut sidecar, 2000), 40..=80);
+        sidecar.run_until("the request ends", |sidecar| sidecar.state(request) == State::Served);
+        let ended = sidecar.now;
+        assert_eq!(sidecar.answer_to(drain).0, 200);
+        assert_within(sidecar.now - ended, 0..=10);
+    }
+}
+
+#[test]
 fn a_change_reaches_busy_and_dozing_gates_at_once() {
     let mut sidecar = with_gates(8, defaults());
     (0..4).for_each(|worker| _ = sidecar.request(worker, FOREVER));
