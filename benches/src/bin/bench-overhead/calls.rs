@@ -29,7 +29,12 @@ pub fn measure(bench: &Bench) -> Section {
     let rows = counts.map(|(contender, chunks, others)| {
         vec![contender.name().into(), chunks.to_string(), format!("`{}`", others.join("`, `"))]
     });
-    Section::new("Calls into the module", "One POST of 1 MiB with a reply of 1 MiB, from Envoy's trace log.")
-        .table(&["Filter", "Calls for body chunks", "Other calls"], rows)
-        .target("Body chunks", "no call into the module", format!("{ours} calls"), ours == 0)
+    let text = "One POST of 1 MiB with a reply of 1 MiB, from Envoy's trace log. With relay, the log also has Envoy's \
+                first polls for the siblings.";
+    Section::new("Calls into the module", text).table(&["Filter", "Calls for body chunks", "Other calls"], rows).target(
+        "Body chunks",
+        "no call into the module",
+        format!("{ours} calls"),
+        ours == 0,
+    )
 }

@@ -17,6 +17,8 @@ use crate::report::{Samples, Section};
 const WORKERS: u32 = 2;
 /// Between two requests of the one caller.
 const PAUSE: Duration = Duration::from_millis(5);
+/// The requests of one contender in a row.
+const TURN: u32 = 100;
 
 struct Started {
     process: Process,
@@ -50,24 +52,30 @@ pub fn measure(bench: &Bench) -> Section {
     }
     let seconds = seconds.map(Samples::from_iter);
 
-    let direct = latencies(bench.backend_address(), requests);
-    let mut rows = vec![["The app, called directly".into()].into_iter().chain(quantiles(&direct)).collect::<Vec<_>>()];
-    let anonymous = [0, 1, 2].map(|index| {
-        let (name, started) = (contenders[index].0, contenders[index].1());
-        let before = started.total(usage::processor_seconds);
-        let times = latencies(started.traffic, requests);
-        let microseconds = (started.total(usage::processor_seconds) - before) * 1e6 / f64::from(requests);
-        let (anonymous, resident) = (started.total(usage::anonymous_mib), started.total(usage::resident_mib));
-        let rest = [format!("{microseconds:.0}"), format!("{anonymous:.0}"), format!("{resident:.0}")];
-        rows.push(
-            [name.into()].into_iter().chain(quantiles(&times)).chain(rest).chain([seconds[index].spread(2)]).collect(),
-        );
-        anonymous
-    });
+    let started = contenders.map(|(_, start)| start());
+    let (mut direct, mut through) = (Vec::new(), [const { (Vec::new(), 0.0) }; 3]);
+    // In turns, because the machine's speed drifts by more than the contenders differ.
+    for _ in 0..requests / TURN {
+        direct.extend(latencies(bench.backend_address()));
+        for (started, (times, processor_seconds)) in started.iter().zip(&mut through) {
+            let before = started.total(usage::processor_seconds);
+            times.extend(latencies(started.traffic));
+            *processor_seconds += started.total(usage::processor_seconds) - before;
+        }
+    }
+    let anonymous = started.each_ref().map(|started| started.total(usage::anonymous_mib));
+    let mut rows = vec![["The app, called directly".into()].into_iter().chain(quantiles(direct)).collect::<Vec<_>>()];
+    for (index, (times, processor_seconds)) in through.into_iter().enumerate() {
+        let microseconds = processor_seconds * 1e6 / f64::from(requests);
+        let rest = [microseconds, anonymous[index], started[index].total(usage::resident_mib)];
+        let cells = quantiles(times).into_iter().chain(rest.map(|figure| format!("{figure:.0}")));
+        rows.push([contenders[index].0.into()].into_iter().chain(cells).chain([seconds[index].spread(2)]).collect());
+    }
 
     let text = format!(
-        "{WORKERS} workers, and one caller that sends {requests} small GETs, {PAUSE:?} apart. The processor time includes \
-         the periodic work. The start is the median of {starts}, until the first 200, with the app already up."
+        "{WORKERS} workers, and one caller that sends {requests} small GETs, {PAUSE:?} apart and {TURN} in a turn. The \
+         processor time includes the periodic work. The start is the median of {starts}, until the first 200, with the app \
+         already up."
     );
     let head = ["", "p50 in ms", "p99 in ms", "CPU µs a request", "Anonymous MiB", "Resident MiB", "Start in s"];
     let [_, then, now] = seconds.map(|seconds| seconds.median());
@@ -118,7 +126,7 @@ fn unique_service() -> String {
 }
 
 /// In ms.
-fn latencies(address: SocketAddr, requests: u32) -> Samples {
+fn latencies(address: SocketAddr) -> Vec<f64> {
     let mut connection = Connection::open(address);
     let time = |_| {
         std::thread::sleep(PAUSE);
@@ -127,9 +135,10 @@ fn latencies(address: SocketAddr, requests: u32) -> Samples {
         connection.response().expect("the connection was closed").expect_status(200);
         began.elapsed().as_secs_f64() * 1e3
     };
-    (0..requests).map(time).collect()
+    (0..TURN).map(time).collect()
 }
 
-fn quantiles(times: &Samples) -> [String; 2] {
+fn quantiles(times: Vec<f64>) -> [String; 2] {
+    let times = Samples::from_iter(times);
     [0.5, 0.99].map(|share| format!("{:.2}", times.quantile(share)))
 }

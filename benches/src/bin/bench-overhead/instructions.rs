@@ -42,7 +42,8 @@ pub fn measure(bench: &Bench) -> Section {
         "Instructions per request",
         &format!(
             "The thread of the one worker, with one connection. The median of {rounds} batches, with the least and the greatest. \
-             Nothing is subtracted. The main thread, which probes and calls the registry, is counted beside it."
+             Nothing is subtracted. The main thread, which probes and calls the registry, is counted beside it. \
+             If valgrind pauses Envoy for longer than the lease, the worker may take that work over, and its count rises."
         ),
     );
     for &workload in bench.workloads {
