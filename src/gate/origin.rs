@@ -4,8 +4,9 @@ use crate::config::Config;
 use crate::http::{RELAYED_HEADER, Request, SIBLING_CHECK, WAITING_HEADER};
 use crate::{Millis, SECOND};
 
-/// A body too large to send twice is passed on this often at most, and then waits where it is.
-const MAX_HOPS: usize = 8;
+/// A body too large to send twice is passed on this often at most, and then waits where it is. Each step is blind,
+/// so with a stale list on which most siblings have closed, it takes many to find an open one.
+const MAX_HOPS: usize = 32;
 const SHORTEST_PAUSE: Millis = 50;
 /// A stale list is read anew in this time.
 const LONGEST_PAUSE: Millis = SECOND;

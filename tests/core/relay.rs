@@ -54,11 +54,12 @@ fn a_relayed_body_is_passed_on_only_if_it_could_not_be_sent_again_and_not_for_ev
         (Some("drained"), State::Relayed("drained"))
     );
 
-    let [young, weary] = [1, 8].map(|hops| second_look(&mut sidecar, upload(hops, 3 << 20), 0));
+    let [young, older, weary] = [1, 31, 32].map(|hops| second_look(&mut sidecar, upload(hops, 3 << 20), 0));
     assert_within(wait_of(&mut sidecar, young), 1000..=1030);
     sidecar.post("/resume");
     sidecar.run(500);
-    assert_eq!([young, weary].map(|id| sidecar.state(id)), [State::Relayed("drained"), State::Served]);
+    assert_eq!([young, older].map(|id| sidecar.state(id)), [const { State::Relayed("drained") }; 2]);
+    assert_eq!(sidecar.state(weary), State::Served);
 }
 
 #[test]
