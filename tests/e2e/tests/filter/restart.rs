@@ -79,7 +79,10 @@ fn a_restart_of_the_app_brings_a_drained_instance_back() {
     let mut sidecar = plain().serving();
     sidecar.command("/drain");
     sidecar.app.stop(Signal::TERM);
-    sidecar.wait_for_status("the probe fails", |status| status["readiness"]["last_error"].is_string());
+    // A probe that the app's end cuts short fails too, but one failing answer is no restart.
+    let is_refused = |error: &str| error.contains("connection refused");
+    sidecar
+        .wait_for_status("it is refused", |status| status["readiness"]["last_error"].as_str().is_some_and(is_refused));
     sidecar.app.start();
     sidecar.wait_until_healthy();
     get(&sidecar.url("/work")).expect_status(200);
