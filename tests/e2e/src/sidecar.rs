@@ -163,3 +163,8 @@ impl Sidecar {
         });
     }
 }
+
+/// What shows a restart. A probe that the app's end cuts short fails too, but one failing answer is not enough.
+pub fn probe_is_refused(status: &Value) -> bool {
+    status["readiness"]["last_error"].as_str().is_some_and(|error| error.contains("connection refused"))
+}

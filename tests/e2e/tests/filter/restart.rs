@@ -6,7 +6,7 @@ use harness::http::get;
 use harness::load::{Load, Pace, cached, run_twice};
 use harness::process::Signal;
 use harness::registry::{Kind, Registry};
-use harness::sidecar::Plan;
+use harness::sidecar::{Plan, probe_is_refused};
 use serde_json::json;
 
 use crate::support::{assert_includes, assert_refused, phases_entered, plain};
@@ -79,10 +79,7 @@ fn a_restart_of_the_app_brings_a_drained_instance_back() {
     let mut sidecar = plain().serving();
     sidecar.command("/drain");
     sidecar.app.stop(Signal::TERM);
-    // A probe that the app's end cuts short fails too, but one failing answer is no restart.
-    let is_refused = |error: &str| error.contains("connection refused");
-    sidecar
-        .wait_for_status("it is refused", |status| status["readiness"]["last_error"].as_str().is_some_and(is_refused));
+    sidecar.wait_for_status("the probe is refused", probe_is_refused);
     sidecar.app.start();
     sidecar.wait_until_healthy();
     get(&sidecar.url("/work")).expect_status(200);

@@ -2,6 +2,7 @@
 
 use harness::instance::{Instance, Said, descendants, is_alive, wrapped};
 use harness::process::Signal;
+use harness::sidecar::probe_is_refused;
 use harness::{http, wait};
 
 use crate::support::*;
@@ -64,7 +65,7 @@ fn without_a_command_it_is_a_sidecar_alone() {
     // An app that another restarts is taken back.
     instance.ask(&["drain"]).expect(0, "drained");
     instance.app.stop(Signal::TERM);
-    instance.wait_for_status("the probe has failed", |status| status["readiness"]["last_error"].is_string());
+    instance.wait_for_status("the probe is refused", probe_is_refused);
     instance.app.start();
     run.wait_until("took the app back", || instance.is_callable());
 
