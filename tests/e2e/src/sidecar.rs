@@ -166,5 +166,9 @@ impl Sidecar {
 
 /// What shows a restart. A probe that the app's end cuts short fails too, but one failing answer is not enough.
 pub fn probe_is_refused(status: &Value) -> bool {
-    status["readiness"]["last_error"].as_str().is_some_and(|error| error.contains("connection refused"))
+    probe_failed_with(status, "connection refused")
+}
+
+pub fn probe_failed_with(status: &Value, cause: &str) -> bool {
+    status["readiness"]["last_error"].as_str().is_some_and(|error| error.contains(cause))
 }

@@ -7,7 +7,7 @@ use harness::load::Load;
 use harness::ports::{free_port, loopback};
 use harness::process::Signal;
 use harness::registry::{Kind, Registry};
-use harness::sidecar::{Plan, Sidecar};
+use harness::sidecar::{Plan, Sidecar, probe_failed_with};
 use harness::stub::{Reply, Stub};
 use harness::{grpc, wait};
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ fn probing(mut plan: Plan, page: &Stub, readiness: Value) -> Plan {
 
 #[track_caller]
 fn wait_for_error(sidecar: &Sidecar, cause: &str) -> Value {
-    sidecar.wait_for_status(cause, |status| status["readiness"]["last_error"].as_str().unwrap_or("").contains(cause))
+    sidecar.wait_for_status(cause, |status| probe_failed_with(status, cause))
 }
 
 fn wait_for_probes(page: &Stub, count: usize) {
