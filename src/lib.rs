@@ -19,7 +19,7 @@
 // Plain types.
 pub mod http;
 pub mod metrics;
-mod phase;
+pub mod phase;
 mod problems;
 
 pub mod effect;
@@ -35,7 +35,7 @@ pub mod config;
 // What the threads of one Envoy share.
 pub mod shared;
 
-pub mod lifecycle;
+mod lifecycle;
 
 // What answers requests.
 mod access;

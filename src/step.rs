@@ -1,6 +1,7 @@
 //! The handling of one event, and what outlasts it: a callout in flight and an error to show.
 
 use log::Level;
+use serde::{Deserialize, Serialize};
 
 use crate::effect::{Effect, Ticket};
 use crate::http::{Call, StreamId, Verdict};
@@ -41,7 +42,8 @@ impl Step {
 }
 
 /// A callout in flight. It is on record in shared data, so a new leader waits for it too.
-#[derive(Debug, Clone, Copy, PartialEq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Pending {
     pub ticket: Ticket,
     pub sent_at: Millis,
@@ -50,8 +52,10 @@ pub(crate) struct Pending {
 }
 
 /// The latest error of a repeated task, which is logged at a limited rate.
-#[derive(Debug, Clone, PartialEq, Default)]
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct LastError {
+    #[serde(rename = "last_error")]
     pub text: Option<String>,
     pub quiet_until: Millis,
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use lameduck::lifecycle::Phase;
+use lameduck::phase::Phase;
 use lameduck::status::{DrainOutcome, Status};
 use serde::Deserialize;
 use ureq::http::Request;

@@ -5,7 +5,7 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use lameduck::lifecycle::Phase;
+use lameduck::phase::Phase;
 use rustix::process::{Pid, Signal};
 use serde::Deserialize;
 

@@ -12,15 +12,14 @@ mod scalar;
 pub use document::{Action, Document, GateRules, Hook, Hooks, HotRestart, Role, Trigger, Warmup};
 pub use expand::Surroundings;
 pub use readiness::{ProbeKind, Readiness};
+pub use registries::Registry;
 pub use relay::{RelayRules, SiblingSource};
 pub use scalar::Span;
 
 use crate::problems::Problems;
-pub use crate::registry::WarmupBy;
-use crate::registry::{Instance, Server};
-use crate::{Millis, SECOND, VERSION};
+use crate::registry::{Instance, Server, WarmupBy};
+use crate::{DEFAULT_ID, Millis, SECOND, VERSION};
 
-pub const DEFAULT_ID: &str = crate::DEFAULT_ID;
 pub const SIZE_LIMIT: usize = 64 << 10;
 /// The proxy may stop only once no caller has come for this long.
 pub(crate) const PROXY_QUIET: Millis = 2 * SECOND;
@@ -33,12 +32,7 @@ pub struct Config {
     pub role: Role,
     pub id: String,
     pub readiness: Option<Readiness>,
-    /// The first registry.
-    pub server: Option<Server>,
-    /// What a gate registers with the `server`.
-    pub instance: Option<Instance>,
-    /// The second and later registries of a gate.
-    pub other_registries: Vec<(Server, Instance)>,
+    pub registries: Vec<Registry>,
     pub gate: GateRules,
     pub drain: DrainRules,
     pub hooks: Hooks,
@@ -109,8 +103,17 @@ impl Config {
 
     /// What a gate registers, and where.
     pub fn registrations(&self) -> impl Iterator<Item = (&Server, &Instance)> {
-        let others = self.other_registries.iter().map(|(server, instance)| (server, instance));
-        self.server.as_ref().zip(self.instance.as_ref()).into_iter().chain(others)
+        self.registries.iter().filter_map(|registry| Some((&registry.server, registry.instance.as_ref()?)))
+    }
+
+    /// Where lists of instances are read: the first registry.
+    pub(crate) fn list_server(&self) -> Option<&Server> {
+        self.registries.first().map(|registry| &registry.server)
+    }
+
+    /// This instance as that registry lists it. `None` in a gateway.
+    pub(crate) fn own_instance(&self) -> Option<&Instance> {
+        self.registries.first()?.instance.as_ref()
     }
 
     /// The longest that a drain takes.
@@ -154,10 +157,9 @@ impl Config {
         let sections = registry.unwrap_or_default();
         let registries = sections.complete(role, warmup.as_ref(), surroundings, problems, &mut warnings);
         // The wait must cover the slowest callers.
-        let profile = registries.iter().map(|(server, _)| server.kind.profile()).max_by_key(|profile| profile.min_wait);
-        let mut registries = registries.into_iter();
-        let (server, instance) = registries.next().map_or((None, None), |(server, instance)| (Some(server), instance));
-        let empty_grace = server.as_ref().map_or(0, |server| 3 * server.kind.profile().heartbeat);
+        let profiles = || registries.iter().map(|registry| registry.server.kind.profile());
+        let profile = profiles().max_by_key(|profile| profile.min_wait);
+        let empty_grace = profiles().next().map_or(0, |profile| 3 * profile.heartbeat);
         let or = |span: Option<Span>, default: Millis| span.map_or(default, |span| span.0);
 
         let usual_wait = profile.map_or(5 * SECOND, |profile| profile.min_wait);
@@ -189,9 +191,7 @@ impl Config {
             role,
             id: id.map_or_else(|| DEFAULT_ID.into(), |id| id.0),
             readiness,
-            server,
-            instance,
-            other_registries: registries.filter_map(|(server, instance)| Some((server, instance?))).collect(),
+            registries,
             gate,
             drain: DrainRules {
                 min_wait,
@@ -256,7 +256,7 @@ impl Config {
         let reads_siblings = self.relays() && self.relay.siblings == SiblingSource::Registry;
         let ramps_weight = self.warmup.as_ref().is_some_and(|warmup| warmup.by == WarmupBy::Weight);
         problems.require(
-            self.server.is_some() || !(reads_siblings || ramps_weight || self.role == Role::Discovery),
+            !self.registries.is_empty() || !(reads_siblings || ramps_weight || self.role == Role::Discovery),
             "registry",
             "is required for relay (unless relay.siblings is route), a warmup by weight and the discovery role",
         );

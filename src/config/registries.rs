@@ -13,6 +13,13 @@ use crate::registry::{Instance, Server, same_entry};
 
 const MAX_REGISTRIES: usize = 4;
 
+#[derive(Clone)]
+pub struct Registry {
+    pub server: Server,
+    /// What a gate registers there. `None` in the discovery role, which only reads.
+    pub instance: Option<Instance>,
+}
+
 #[derive(Default)]
 pub struct RegistrySections(Vec<RegistrySection>);
 
@@ -24,7 +31,7 @@ impl RegistrySections {
         surroundings: &dyn Surroundings,
         problems: &mut Problems,
         warnings: &mut Vec<String>,
-    ) -> Vec<(Server, Option<Instance>)> {
+    ) -> Vec<Registry> {
         let count = self.0.len();
         problems.require(count <= MAX_REGISTRIES, "registry", &format!("takes at most {MAX_REGISTRIES} registries"));
         problems.require(
@@ -32,13 +39,13 @@ impl RegistrySections {
             "registry",
             "discovery reads one registry; only a gate takes a list",
         );
-        let mut registries: Vec<(Server, Option<Instance>)> = Vec::new();
+        let mut registries: Vec<Registry> = Vec::new();
         for (index, section) in self.0.into_iter().enumerate() {
             let mut own = Problems::default();
             let noted = if count > 1 { &mut own } else { &mut *problems };
             let server = section.server(role, noted);
             let instance = section.instance(role, warmup, surroundings, noted, warnings);
-            let is_repeat = registries.iter().any(|(earlier, entry)| {
+            let is_repeat = registries.iter().any(|Registry { server: earlier, instance: entry }| {
                 earlier.shares_a_node_with(&server)
                     && entry
                         .as_ref()
@@ -51,7 +58,7 @@ impl RegistrySections {
                 "is the same entry as an earlier one; list a registry's nodes in its cluster",
             );
             problems.take_item(own, "registry", index);
-            registries.push((server, instance));
+            registries.push(Registry { server, instance });
         }
         registries
     }

@@ -10,7 +10,7 @@ use super::{Role, Surroundings, Warmup};
 use crate::SECOND;
 use crate::http::is_header_safe;
 use crate::problems::Problems;
-use crate::registry::{Instance, Kind, Server, WarmupBy, parse_ip, split_group};
+use crate::registry::{Credentials, Instance, Kind, Server, WarmupBy, parse_ip, split_group};
 
 #[derive(Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -82,9 +82,11 @@ impl RegistrySection {
             base_path: if base_path.is_empty() { String::new() } else { format!("/{base_path}") },
             authority: self.authority.as_ref().map(|authority| authority.0.clone()),
             timeout: self.timeout.as_ref().map_or(3 * SECOND, |timeout| timeout.0),
-            username: given_trimmed(&self.username),
-            password: given(&self.password),
-            token: given_trimmed(&self.token),
+            credentials: Credentials {
+                username: given_trimmed(&self.username),
+                password: given(&self.password),
+                token: given_trimmed(&self.token),
+            },
             namespace: given_trimmed(&self.namespace).unwrap_or_else(|| "public".into()),
             group: named_group.or(own_group).unwrap_or("DEFAULT_GROUP").into(),
         };
@@ -109,18 +111,18 @@ impl RegistrySection {
         );
         problems.require_positive(server.timeout, "registry.timeout");
         problems.require(
-            server.token.as_deref().is_none_or(is_header_safe),
+            server.credentials.token.as_deref().is_none_or(is_header_safe),
             "registry.token",
             "takes visible ASCII characters without spaces",
         );
         problems.require(
-            server.username.is_some() == server.password.is_some(),
+            server.credentials.username.is_some() == server.credentials.password.is_some(),
             "registry.username",
             "and registry.password go together",
         );
         for (key, is_set) in [
-            ("username", server.username.is_some()),
-            ("token", server.token.is_some()),
+            ("username", server.credentials.username.is_some()),
+            ("token", server.credentials.token.is_some()),
             ("namespace", self.namespace.is_some()),
             ("group", self.group.is_some()),
             ("nacos_cluster", self.nacos_cluster.is_some()),

@@ -15,7 +15,8 @@ use waiter::{Goal, Waiter};
 use crate::Millis;
 use crate::config::Control;
 use crate::http::{Answer, Request, StreamId, Verdict};
-use crate::lifecycle::{HANDOVER_HEADER, Lifecycle, Phase};
+use crate::lifecycle::{HANDOVER_HEADER, Lifecycle};
+use crate::phase::Phase;
 use crate::shared::{
     Record, ReportReader, Store, Topic, VACANCY_INTERVAL, WAKING_GRACE, leader_bell, lifecycle_key, state_news,
 };
@@ -99,8 +100,7 @@ impl ControlApi {
         let period = |waiter: &Waiter| match (waiter.goal, self.lifecycle.value.phase()) {
             _ if waiter.needs_reports => 3,
             (Goal::ProxyMayStop, _) => 100,
-            (Goal::AppMayStop, Phase::Leaving | Phase::Draining) if self.news.is_heard() => 250,
-            (Goal::AppMayStop, Phase::Leaving) => 25,
+            (Goal::AppMayStop, Phase::Leaving | Phase::Draining) => 250,
             _ => 10,
         };
         let waiters = self.waiters.values().map(|waiter| self.last_tick.max(waiter.since) + period(waiter));

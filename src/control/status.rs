@@ -16,7 +16,7 @@ pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> S
         relaying: reports.total(|report| report.relaying),
         gates: reports.live().count(),
         budget_s: settings.budget.div_ceil(SECOND),
-        proxy_budget_s: settings.proxy_budget.max(settings.budget).div_ceil(SECOND),
+        proxy_budget_s: settings.proxy_budget.div_ceil(SECOND),
         registry: registration.status(),
         registries: registration.statuses(),
         readiness: settings.probed.then(|| ReadinessStatus { last_error: probe.error.text.clone() }),

@@ -57,7 +57,7 @@ impl Waiter {
                 return Some((200, None));
             }
             Goal::AppMayStop if is_stuck(settings.budget) => STUCK,
-            Goal::ProxyMayStop if is_stuck(settings.proxy_budget.max(settings.budget)) => STUCK,
+            Goal::ProxyMayStop if is_stuck(settings.proxy_budget) => STUCK,
             _ => return None,
         };
         self.needs_reports = true;

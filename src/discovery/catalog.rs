@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use serde::{Deserialize, Serialize};
+
 use super::SIBLINGS;
 use crate::Millis;
 use crate::config::{Config, SiblingSource};
-use crate::shared::wire::{self, stored_as};
-use crate::shared::{Lease, Record, SiblingList, Siblings, Store, Topic, key};
+use crate::shared::{Lease, Record, SiblingList, Siblings, Store, Stored, Topic, key};
 
 pub(super) const MAX_SERVICES: usize = 10_000;
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Catalog {
     pub lease: Lease,
     pub services: BTreeMap<String, Summary>,
@@ -20,7 +22,10 @@ pub(super) struct Catalog {
     pub has_own_entry: bool,
 }
 
-#[derive(Clone, PartialEq, Default)]
+impl Stored for Catalog {}
+
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Summary {
     pub asked_at: Millis,
     /// `None` until the registry has answered.
@@ -29,7 +34,8 @@ pub(super) struct Summary {
     pub is_in_envoy: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Default)]
+#[derive(Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Digest {
     pub version: u64,
     pub is_empty: bool,
@@ -38,13 +44,16 @@ pub(super) struct Digest {
     pub count: usize,
 }
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct EndpointList {
     pub version: u64,
     pub endpoints: Vec<Endpoint>,
 }
 
-#[derive(Clone, PartialEq, Hash)]
+impl Stored for EndpointList {}
+
+#[derive(Clone, PartialEq, Hash, Serialize, Deserialize)]
 pub(super) struct Endpoint {
     pub ip: IpAddr,
     pub port: u16,
@@ -53,12 +62,6 @@ pub(super) struct Endpoint {
     /// A lower one comes first.
     pub lane: u8,
 }
-
-stored_as!(Catalog => wire::Catalog { lease, services, read_error, has_own_entry });
-stored_as!(Summary => wire::Summary { asked_at, list, is_in_envoy });
-stored_as!(Digest => wire::Digest { version, is_empty, has_warm, count });
-stored_as!(EndpointList => wire::EndpointList { version, endpoints });
-stored_as!(Endpoint => wire::Endpoint { ip, port, weight, warming, lane });
 
 impl EndpointList {
     /// The version comes from the content, so it holds across reloads and changes of leader.
@@ -90,7 +93,8 @@ impl SharedLists {
 
     /// Discovery filters for different registries must not share lists, even if they share an id.
     pub fn of_gateway(config: &Config) -> Self {
-        let scopes = config.server.iter().map(|at| (at.kind, &at.clusters, &at.base_path, &at.namespace, &at.group));
+        let scopes =
+            config.list_server().into_iter().map(|at| (at.kind, &at.clusters, &at.base_path, &at.namespace, &at.group));
         let name: String = scopes.map(|scope| format!("-{:x}", crate::fingerprint(scope))).collect();
         Self::under(key(&config.id, &format!("catalog{name}")))
     }

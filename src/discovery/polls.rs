@@ -47,7 +47,6 @@ pub(crate) struct HeldPolls {
     held: BTreeMap<StreamId, Poll>,
     has_new: bool,
     has_backlog: bool,
-    has_bell: bool,
     last_tick: Millis,
     least_pause: Millis,
 }
@@ -107,11 +106,12 @@ impl HeldPolls {
     }
 
     pub fn next_due(&self) -> Option<Millis> {
-        let pause = match self.has_bell {
-            _ if self.has_backlog => 0,
-            _ if self.has_new => self.least_pause,
-            true => SECOND,
-            false => 50,
+        let pause = if self.has_backlog {
+            0
+        } else if self.has_new {
+            self.least_pause
+        } else {
+            SECOND
         };
         (!self.held.is_empty()).then_some(self.last_tick + pause)
     }
@@ -124,7 +124,7 @@ impl HeldPolls {
         }
         lists.news.subscribe(self.node, store, step);
         lists.catalog.refresh(store);
-        (self.has_bell, self.least_pause) = (lists.news.is_heard(), lists.least_pause());
+        self.least_pause = lists.least_pause();
         // A list can reach Envoy before it reaches the catalog, so a poll may confirm it only later.
         let has_news = self.held.values().any(|poll| poll.is_news_to(&lists.catalog.value, step.now));
         self.has_new = has_news && !self.note_in_catalog(lists, store, step);

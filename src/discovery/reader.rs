@@ -116,7 +116,7 @@ impl ListReader {
         store: &dyn Store,
         step: &mut Step,
     ) -> bool {
-        let Some(((sent, service), server)) = self.calls.remove(&ticket).zip(config.server.as_ref()) else {
+        let Some(((sent, service), server)) = self.calls.remove(&ticket).zip(config.list_server()) else {
             return false;
         };
         let query = Query::List(registry_name(&service, config));
@@ -167,7 +167,7 @@ impl ListReader {
     }
 
     fn call_due(&mut self, lists: &SharedLists, config: &Config, store: &dyn Store, step: &mut Step) {
-        let Some(server) = config.server.as_ref().filter(|_| self.leads) else { return };
+        let Some(server) = config.list_server().filter(|_| self.leads) else { return };
         // One login serves all, so it goes out alone.
         let limit = if self.link.needs_login(server, step.now) { 1 } else { MAX_CALLS_AT_ONCE };
         while self.calls.len() < limit && self.queue.front().is_some_and(|(due, _)| step.now >= *due) {
@@ -205,7 +205,7 @@ impl ListReader {
         watch.is_doubted |= config.relay.second_look.0 && listed.is_empty() && !watch.is_empty();
         let list = EndpointList::new(watch.complete(listed, last_list, grace, step.now));
         // A gateway has nothing but its old list to fall back on.
-        if config.instance.is_none() && known.is_some() && watch.is_newly_empty(grace, step.now) {
+        if config.own_instance().is_none() && known.is_some() && watch.is_newly_empty(grace, step.now) {
             return;
         }
         // The catalog does not tell what the record holds: a former leader may have written it, and published nothing.
@@ -228,9 +228,9 @@ impl ListReader {
                 continue;
             };
             let (port, weight) = (host.port, (host.weight * WEIGHT_SCALE + 0.5) as u32);
-            let is_own = config.instance.as_ref().is_some_and(|own| (own.ip, own.port) == (ip, port));
+            let is_own = config.own_instance().is_some_and(|own| (own.ip, own.port) == (ip, port));
             self.has_own_entry |= is_own;
-            let lane = config.instance.as_ref().map_or(Some(0), |own| lane_of(&host, own, &config.relay));
+            let lane = config.own_instance().map_or(Some(0), |own| lane_of(&host, own, &config.relay));
             if let Some(lane) = lane.filter(|_| port != 0 && !is_own) {
                 endpoints.insert((ip, port), Endpoint { ip, port, weight, warming: host.warming, lane });
             }
@@ -241,5 +241,5 @@ impl ListReader {
 
 /// A gate's only resource, `siblings`, stands for its own service.
 fn registry_name<'a>(resource: &'a str, config: &'a Config) -> &'a str {
-    config.instance.as_ref().map_or(resource, |instance| &instance.service)
+    config.own_instance().map_or(resource, |instance| &instance.service)
 }

@@ -12,10 +12,11 @@ use origin::Origin;
 use stalled::{Stalled, StalledRequests};
 
 use crate::Millis;
-use crate::config::{Action, Config, WarmupBy};
+use crate::config::{Action, Config};
 use crate::http::{Answer, ReplyHead, Request, StreamId, Verdict, WARMUP};
 use crate::metrics::Counter;
 use crate::phase::{AppState, Phase};
+use crate::registry::WarmupBy;
 use crate::shared::{InstanceState, Report, Siblings};
 use crate::step::Step;
 
@@ -175,10 +176,6 @@ impl Gate {
             self.counts.note_cut(step);
             step.decide(*id, Verdict::Reset);
         }
-    }
-
-    pub fn has_stalled(&self) -> bool {
-        self.stalled.len() > 0
     }
 
     pub fn inherit_counts(&mut self, report: Report) {

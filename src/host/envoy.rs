@@ -27,8 +27,8 @@ impl Store for Envoy {
     }
 
     /// A shared queue wakes the root context that registered it last.
-    fn listen(&self, bell: &str) -> bool {
-        hostcalls::register_shared_queue(bell).is_ok()
+    fn listen(&self, bell: &str) {
+        _ = hostcalls::register_shared_queue(bell);
     }
 
     fn ring(&self, bell: &str) {

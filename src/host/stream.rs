@@ -26,7 +26,7 @@ impl HttpContext for Stream {
 
     fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
         if let Some(driver) = &self.driver
-            && driver.with_node(|node| node.on_reply_head(self.id, &Envoy)) == Some(true)
+            && driver.with_node(|node| node.on_reply(self.id, &Envoy)) == Some(true)
         {
             _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, "x-lameduck", Some("leaving"));
         }

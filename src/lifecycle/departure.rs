@@ -1,15 +1,17 @@
 //! The second state: how a departure begins and is undone, and its two milestones. [`super::drain`] moves it on.
 
+use serde::{Deserialize, Serialize};
+
 use super::{AppState, Lifecycle, Phase};
 use crate::Millis;
 use crate::config::PROXY_QUIET;
 use crate::phase::DepartureStage;
 use crate::shared::Reports;
-use crate::shared::wire::{self, stored_as};
 use crate::status::DrainOutcome;
 use crate::step::Step;
 
-#[derive(Debug, Clone, PartialEq, Default)]
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Departure {
     pub since: Millis,
     /// When the drain was asked; `None` after a bare `/deregister`.
@@ -20,8 +22,6 @@ pub(crate) struct Departure {
     pub removed_at: Option<Millis>,
     pub outcome: Option<DrainOutcome>,
 }
-
-stored_as!(Departure => wire::Departure { since, asked_at, by_trigger, is_for_restart, removed_at, outcome });
 
 impl Lifecycle {
     /// `POST /deregister`.
@@ -86,9 +86,7 @@ impl Lifecycle {
         let is_overdue = departure.asked_at.is_some_and(|asked_at| now >= asked_at + self.settings.proxy_budget);
         // With neither an app nor a sibling, lingering would only put the next start off.
         let serves_nobody = self.app_has_exited && !self.settings.has_sibling;
-        // Version 0.1 drops the settings of this milestone when it writes, until the leader's next tick.
-        let is_known = self.settings.proxy_budget > 0;
-        is_known && !departure.is_for_restart && ((has_lingered && is_idle) || serves_nobody || is_overdue)
+        !departure.is_for_restart && ((has_lingered && is_idle) || serves_nobody || is_overdue)
     }
 
     /// The least that is left of the wait, while a drain waits.

@@ -50,9 +50,8 @@ impl Lifecycle {
             Some(departure) if is_waiting && self.registration.is_back() => departure.removed_at = None,
             _ => {}
         }
-        // Version 0.1 drops `last_removal`; an app that was ever ready is then taken to have had callers.
         if let Some(removed_at) = self.current_departure().and_then(|departure| departure.removed_at)
-            && (self.exposed || (self.last_removal.is_none() && self.state.cold_at > 0))
+            && self.exposed
         {
             self.last_removal = Some(removed_at);
         }

@@ -2,13 +2,15 @@
 
 use std::net::SocketAddr;
 
+use serde::{Deserialize, Serialize};
+
 use super::sight::Sight;
 use crate::Millis;
 use crate::registry::{Instance, Link, Listing, Presence, Sent, Server, same_entry};
-use crate::shared::wire::{self, stored_as};
 use crate::status::{RegistryState, RegistryStatus};
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(super) enum Task {
     Write,
     Adjust,
@@ -18,7 +20,7 @@ pub(super) enum Task {
     Verify,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(super) server: Server,
     pub(super) instance: Instance,
@@ -33,6 +35,7 @@ pub(crate) struct Entry {
     pub(super) confirmed: Option<Presence>,
     /// Whether a write has been accepted since the last removal.
     pub(super) exists: bool,
+    #[serde(rename = "step")]
     pub(super) task: Task,
     pub(super) due: Option<Millis>,
     pub(super) sent: Option<Sent>,
@@ -49,12 +52,6 @@ pub(crate) struct Entry {
     pub(super) audit_due: Option<Millis>,
     pub(super) sight: Sight,
 }
-
-stored_as!(Task => wire::Task [Write, Adjust, Beat, Audit, Remove, Verify]);
-stored_as!(Entry => wire::Entry {
-    server, instance, needs_credentials, orphaned_at, link, aim, confirmed, exists, task, due, sent, failures, relapses,
-    beats_until_audit, unsettled_until, sweep_until, rewrite_until, watch_until, renewal_due, audit_due, sight,
-});
 
 impl Entry {
     pub(super) fn new(server: Server, instance: Instance) -> Self {
@@ -130,15 +127,9 @@ impl Entry {
     /// Takes the credentials of `server` if it lacks its own and they may fit. Says whether it can make calls.
     pub(super) fn unlock(&mut self, server: &Server) -> bool {
         if self.is_locked() && self.server.shares_a_node_with(server) {
-            let Server { username, password, token, .. } = server.clone();
-            (self.server.username, self.server.password, self.server.token) = (username, password, token);
+            self.server.credentials = server.credentials.clone();
         }
         !self.is_locked()
-    }
-
-    /// Version 0.1 wrote the credentials in place of the flag.
-    pub(super) fn flag_stored_credentials(&mut self) {
-        self.needs_credentials |= self.server.has_credentials();
     }
 
     pub(super) fn keep_secrets_from(&mut self, old: &Self) {

@@ -12,7 +12,6 @@ use crate::config::{Config, HotRestart};
 use crate::effect::Ticket;
 use crate::http::{Answer, Call, CallResult, REPLY_LIMIT, succeeded};
 use crate::shared::Reports;
-use crate::shared::wire::{self, Stored, stored_as};
 use crate::status::DrainOutcome;
 use crate::step::{LastError, Pending, Step};
 use crate::{Millis, SECOND};
@@ -27,7 +26,8 @@ const FIRST_CALL_WITHIN: Millis = 2 * SECOND;
 /// An old process that is silent for this long has exited, and its requests with it.
 const GONE_AFTER: Millis = 3 * SECOND;
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Handover {
     /// Orders the processes, which share the monotonic clock. `None` without `hot_restart`.
     born: Option<Millis>,
@@ -44,7 +44,8 @@ pub(crate) struct Handover {
     error: LastError,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 struct ProcessReport {
     subject: String,
     born: Millis,
@@ -61,11 +62,6 @@ struct HandoverReply {
     /// The round, while the gate is closed.
     closed_in: Option<u64>,
 }
-
-stored_as!(Handover => wire::Handover {
-    born, subject, pending, due, listening_since, is_replaced, followed_round, predecessor, error,
-});
-stored_as!(ProcessReport => wire::ProcessReport { subject, born, has_yielded, in_flight, drained });
 
 impl Handover {
     pub fn is_replaced(&self) -> bool {
@@ -104,7 +100,7 @@ impl Handover {
 impl Lifecycle {
     /// `POST /handover`, from this process or from the one before it.
     pub fn on_handover_call(&mut self, header: &str, now: Millis) -> Answer {
-        let Ok(caller) = serde_json::from_str(header).map(ProcessReport::from_wire) else {
+        let Ok(caller) = serde_json::from_str::<ProcessReport>(header) else {
             return Answer::error(400, "this route is for Envoy's own use in a hot restart");
         };
         let born = self.handover.born;
@@ -125,7 +121,7 @@ impl Lifecycle {
         if handover.pending.is_some() || step.now < handover.due {
             return;
         }
-        handover.subject = format!("{}:{}", config.id, config.instance.as_ref().map_or(0, |instance| instance.port));
+        handover.subject = format!("{}:{}", config.id, config.own_instance().map_or(0, |instance| instance.port));
         let report = ProcessReport {
             subject: handover.subject.clone(),
             born: *handover.born.get_or_insert(step.now),
@@ -135,7 +131,7 @@ impl Lifecycle {
         };
         let prefix = rules.prefix.as_ref().map_or("", |prefix| prefix.0.trim_end_matches('/'));
         let call = Call::new("POST", format!("{prefix}/handover"))
-            .with_header(HANDOVER_HEADER, serde_json::to_string(&report.to_wire()).unwrap_or_default())
+            .with_header(HANDOVER_HEADER, serde_json::to_string(&report).unwrap_or_default())
             // A connection that is kept would go on leading to the old process.
             .with_header("connection", "close".into())
             .to(&rules.cluster.0, "localhost", SECOND);

@@ -1,6 +1,7 @@
 //! The users' hooks: called on entering a phase, one at a time, at most once each.
 
 use log::Level;
+use serde::{Deserialize, Serialize};
 
 use super::Phase;
 use crate::Millis;
@@ -8,7 +9,6 @@ use crate::config::Hooks;
 use crate::effect::Ticket;
 use crate::http::{Call, CallResult, Failure, succeeded, without_query};
 use crate::metrics::Counter;
-use crate::shared::wire::{self, stored_as};
 use crate::status::HookCall;
 use crate::step::{Pending, Step};
 
@@ -16,7 +16,8 @@ use crate::step::{Pending, Step};
 const MAX_QUEUED_PHASES: usize = 32;
 const MAX_FAILURES_SHOWN: usize = 10;
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct HookQueue {
     /// The phases whose hooks have not all run, oldest first.
     entered: Vec<Phase>,
@@ -26,8 +27,6 @@ pub(crate) struct HookQueue {
     /// Oldest first.
     pub failed: Vec<HookCall>,
 }
-
-stored_as!(HookQueue => wire::HookQueue { entered, called, running, failed });
 
 impl HookQueue {
     pub fn is_idle(&self) -> bool {

@@ -20,27 +20,29 @@ mod trigger;
 mod upkeep;
 
 use log::Level;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use departure::Departure;
 pub(crate) use handover::HANDOVER_HEADER;
 
 use crate::Millis;
-use crate::config::{Config, WarmupBy};
+use crate::config::Config;
 use crate::effect::Ticket;
 use crate::http::CallResult;
-use crate::phase::DepartureStage;
-pub use crate::phase::{AppState, Phase};
-use crate::registry::{Listing, Presence};
-use crate::shared::wire::{self, stored_as};
-use crate::shared::{COLDEST, InstanceState, Lease, Reports, SiblingList};
+use crate::phase::{AppState, DepartureStage, Phase};
+use crate::registry::{Listing, Presence, WarmupBy};
+use crate::shared::{COLDEST, InstanceState, Lease, Reports, SiblingList, Stored};
 use crate::step::Step;
 
 const WATCHFUL_INTERVAL: Millis = 50;
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Lifecycle {
     pub lease: Lease,
+    #[serde(rename = "signal")]
     pub state: InstanceState,
+    #[serde(rename = "terms")]
     pub settings: settings::LeaderSettings,
     /// Whether callers may have this instance in their caches, and no drain has waited for them.
     exposed: bool,
@@ -62,10 +64,11 @@ pub(crate) struct Lifecycle {
     pub registration: registration::Registration,
 }
 
-stored_as!(Lifecycle => wire::Lifecycle {
-    lease, state, settings, exposed, was_listed, app_has_exited, last_removal, stays_listed_until, departure, probe,
-    trigger, hooks, handover, siblings, registration,
-} with secrets in registration);
+impl Stored for Lifecycle {
+    fn keep_secrets_of(&mut self, previous: &Self) {
+        self.registration.keep_secrets_of(&previous.registration);
+    }
+}
 
 impl Lifecycle {
     pub fn phase(&self) -> Phase {

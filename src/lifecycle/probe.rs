@@ -1,18 +1,20 @@
 //! When the readiness probe is sent, and what a run of its answers amounts to.
 
+use serde::{Deserialize, Serialize};
+
 use super::probe_call::{self, ProbeAnswer};
 use crate::config::Readiness;
 use crate::effect::Ticket;
 use crate::http::CallResult;
 use crate::metrics::Counter;
-use crate::shared::wire::{self, stored_as};
 use crate::step::{LastError, Pending, Step};
 use crate::{Millis, SECOND};
 
 /// While a later path passes, the earlier ones are tried again this often, and not at every probe.
 const FIRST_PATH_INTERVAL: Millis = 10 * SECOND;
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Probe {
     pending: Option<Pending>,
     /// The probe in flight left in an earlier phase, perhaps for an app that has stopped since.
@@ -28,13 +30,9 @@ pub(crate) struct Probe {
     failing_answers: u32,
     /// Whether the next pass shows a restart.
     saw_outage: bool,
+    #[serde(rename = "trouble")]
     pub error: LastError,
 }
-
-stored_as!(Probe => wire::Probe {
-    pending, is_outdated, last_sent, path_index, first_path_due, skips_body, successes, failures, failing_answers,
-    saw_outage, error,
-});
 
 pub(super) enum Finding {
     Passed { often_enough: bool, after_outage: bool },

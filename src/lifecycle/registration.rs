@@ -1,13 +1,13 @@
 //! This instance's entries in the registries: the configured ones, and those that a reload has left to remove.
 
 use log::Level;
+use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
 use crate::config::Config;
 use crate::effect::Ticket;
 use crate::http::{CallResult, got_through};
 use crate::registry::{Instance, Listing, Server};
-use crate::shared::wire::{self, Stored};
 use crate::status::{RegistryState, RegistryStatus};
 use crate::step::Step;
 use crate::{Millis, SECOND};
@@ -18,32 +18,34 @@ const MAX_REMOVAL_ATTEMPTS: u32 = 20;
 /// How long an entry whose credentials the leader lacks is left to the gates of the old configuration.
 const ORPHAN_PATIENCE: Millis = 60 * SECOND;
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(from = "StoredRegistration", into = "StoredRegistration")]
 pub(crate) struct Registration {
     /// In the order of the configuration.
     current: Vec<Entry>,
     retired: Vec<Entry>,
 }
 
-impl Stored for Registration {
-    type Wire = wire::Registration;
+/// The record holds the first registry's entry apart from the others.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct StoredRegistration {
+    current: Option<Entry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    others: Vec<Entry>,
+    retired: Vec<Entry>,
+}
 
-    fn to_wire(&self) -> Self::Wire {
-        let mut current = self.current.iter().map(Entry::to_wire);
-        wire::Registration { current: current.next(), others: current.collect(), retired: self.retired.to_wire() }
+impl From<Registration> for StoredRegistration {
+    fn from(Registration { current, retired }: Registration) -> Self {
+        let mut current = current.into_iter();
+        Self { current: current.next(), others: current.collect(), retired }
     }
+}
 
-    fn from_wire(wire: Self::Wire) -> Self {
-        let current = wire.current.into_iter().chain(wire.others).map(Entry::from_wire).collect();
-        let mut read = Self { current, retired: Stored::from_wire(wire.retired) };
-        read.entries_mut().for_each(Entry::flag_stored_credentials);
-        read
-    }
-
-    fn keep_secrets_of(&mut self, previous: &Self) {
-        for entry in self.entries_mut() {
-            previous.entries().for_each(|old| entry.keep_secrets_from(old));
-        }
+impl From<StoredRegistration> for Registration {
+    fn from(StoredRegistration { current, others, retired }: StoredRegistration) -> Self {
+        Self { current: current.into_iter().chain(others).collect(), retired }
     }
 }
 
@@ -104,6 +106,12 @@ impl Registration {
             {
                 entry.advance(Listing::GONE, step);
             }
+        }
+    }
+
+    pub(super) fn keep_secrets_of(&mut self, previous: &Self) {
+        for entry in self.entries_mut() {
+            previous.entries().for_each(|old| entry.keep_secrets_from(old));
         }
     }
 

@@ -1,10 +1,12 @@
 //! The part of the leader's configuration that a control listener needs, having none of its own.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Millis;
 use crate::config::{Action, Config};
-use crate::shared::wire::{self, stored_as};
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct LeaderSettings {
     pub budget: Millis,
     pub proxy_budget: Millis,
@@ -20,11 +22,6 @@ pub(crate) struct LeaderSettings {
     pub probed: bool,
     pub resume_after_restart: bool,
 }
-
-stored_as!(LeaderSettings => wire::LeaderSettings {
-    budget, proxy_budget, min_wait, max_wait, linger, removal_timeout, holds_requests_for, has_sibling, probed,
-    resume_after_restart,
-});
 
 impl LeaderSettings {
     pub(super) fn of(config: &Config, has_sibling: bool, sibling_is_confirmed: bool) -> Self {

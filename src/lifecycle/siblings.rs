@@ -3,12 +3,13 @@
 //! A registry also lists instances that are dead, out of reach or leaving too. So before a wait is cut short, a
 //! request goes to the siblings the way that a relayed one would.
 
+use serde::{Deserialize, Serialize};
+
 use crate::config::{Config, SiblingSource};
 use crate::effect::Ticket;
 use crate::http::{Call, CallResult, RELAYED_HEADER, SIBLING_CHECK};
 use crate::registry::Kind;
 use crate::shared::SiblingList;
-use crate::shared::wire::{self, stored_as};
 use crate::step::{LastError, Pending, Step};
 use crate::{Millis, SECOND};
 
@@ -19,7 +20,8 @@ const CHECK_HOLDS_FOR: Millis = SECOND;
 const LIST_LAG: Millis = 5 * SECOND;
 const EUREKA_READ_CACHE: Millis = 30 * SECOND;
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct SiblingWatch {
     /// Whether the leader's configuration relays.
     pub is_on: bool,
@@ -33,10 +35,6 @@ pub(crate) struct SiblingWatch {
     confirmed_until: Millis,
     check_error: Option<String>,
 }
-
-stored_as!(SiblingWatch => wire::SiblingWatch {
-    is_on, count, error, doubted_since, check, check_due, confirmed_until, check_error,
-});
 
 impl SiblingWatch {
     pub(super) fn is_confirmed(&self, now: Millis) -> bool {
@@ -91,7 +89,7 @@ impl SiblingWatch {
     }
 
     fn fault_of(&mut self, list: &SiblingList, is_listed: bool, config: &Config, now: Millis) -> Option<String> {
-        let server = config.server.as_ref().filter(|_| config.relay.siblings == SiblingSource::Registry)?;
+        let server = config.list_server().filter(|_| config.relay.siblings == SiblingSource::Registry)?;
         let doubt = match list.count {
             None => Some("there is no list of siblings; check that their cluster polls the control listener"),
             Some(_) if is_listed && !list.has_own_entry => {

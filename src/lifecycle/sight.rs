@@ -1,13 +1,14 @@
 //! What callers see of a registered instance.
 
 use log::Level;
+use serde::{Deserialize, Serialize};
 
 use crate::Millis;
 use crate::registry::Sighting;
-use crate::shared::wire::{self, stored_as};
 use crate::step::Step;
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Sight {
     /// Registered, and not found in the list since.
     pub is_unseen: bool,
@@ -22,8 +23,6 @@ pub(super) struct Sight {
     /// Until then, the list may not show the last change.
     pub lag_until: Millis,
 }
-
-stored_as!(Sight => wire::Sight { is_unseen, cause, is_offline, masked, warning, misses, lag_until });
 
 impl Sight {
     pub fn is_visible(&self) -> bool {

@@ -1,25 +1,25 @@
 //! Watches an Envoy runtime flag, which is the one thing that a hook in an Istio pod can set.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::config::Trigger;
 use crate::effect::Ticket;
 use crate::http::{Call, CallResult, REPLY_LIMIT, field, succeeded};
-use crate::shared::wire::{self, stored_as};
 use crate::step::{LastError, Pending, Step};
 use crate::{Millis, SECOND};
 
 const INTERVAL: Millis = 500;
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct TriggerWatch {
     pending: Option<Pending>,
     due: Millis,
     pub is_set: bool,
+    #[serde(rename = "trouble")]
     pub error: LastError,
 }
-
-stored_as!(TriggerWatch => wire::TriggerWatch { pending, due, is_set, error });
 
 impl TriggerWatch {
     pub(super) fn advance(&mut self, trigger: Option<&Trigger>, step: &mut Step) {

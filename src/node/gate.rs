@@ -107,7 +107,7 @@ impl GateNode {
         self.seat.dozes_until = match self.seat.dozes_until {
             _ if self.leads() => Some(self.view.value.lease.renewal_due().max(now + SECOND)),
             Some(turn) if now < turn => Some(turn),
-            _ => Some(pace::next_turn(own, leader, &self.reports.read(&*self.store, now), &self.config, now)),
+            _ => Some(pace::next_turn(own, leader, &self.reports.read(&*self.store, now), now)),
         };
     }
 
@@ -146,8 +146,7 @@ impl GateNode {
             // The leader ticks often enough for a gate with nothing to report.
             Some(_) if self.leads() => Millis::MAX,
             Some(turn) => turn,
-            None if self.seat.has_bell() => self.last_tick + pace::report_interval(state.phase(), &self.config),
-            None => self.last_tick + pace::polling_interval(state.phase(), self.gate.has_stalled(), &self.config),
+            None => self.last_tick + pace::report_interval(state.phase(), &self.config),
         };
         let is_vacant = !self.leads() && lease.is_overdue(self.last_tick);
         let dues = [
@@ -203,7 +202,7 @@ impl RoleNode for GateNode {
     fn tick(&mut self, is_long_stream: &dyn Fn(StreamId) -> bool, step: &mut Step) {
         (self.last_tick, self.seat.has_asked_for_tick) = (step.now, false);
         // One node for both jobs wakes less often than two.
-        if self.config.server.is_some() && (self.leads() || self.sibling_reader.leads()) {
+        if self.config.list_server().is_some() && (self.leads() || self.sibling_reader.leads()) {
             self.sibling_reader.tick(&mut self.lists, &self.config, &*self.store, step);
         } else {
             self.sibling_reader.stand_by();
@@ -216,7 +215,7 @@ impl RoleNode for GateNode {
         } else {
             self.wake_and_follow(step.now)
         }
-        if may_doze && self.seat.has_bell() {
+        if may_doze && self.seat.is_claimed() {
             self.doze(step.now);
         }
         self.gate.tick(list.siblings, &self.config, is_long_stream, step);

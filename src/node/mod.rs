@@ -52,7 +52,7 @@ impl Node {
     /// `seed` must differ between nodes.
     pub fn new(config: Config, store: Box<dyn Store>, seed: u64, now: Millis) -> Self {
         let mut step = Step::new(now, seed);
-        let duties = 2 * u8::from(config.server.is_some()) + u8::from(config.readiness.is_some());
+        let duties = 2 * u8::from(config.list_server().is_some()) + u8::from(config.readiness.is_some());
         let candidate = Candidate { id: step.random.u64(..), config: config.fingerprint, duties, born: now };
         let role: Box<dyn RoleNode> = match config.role {
             Role::Gate => Box::new(gate::GateNode::new(config, store, candidate)),
@@ -73,13 +73,8 @@ impl Node {
     }
 
     /// The headers of a reply are passing. Says whether to add `x-lameduck: leaving`. Has no effects.
-    pub fn on_reply_head(&mut self, id: StreamId, reply: &dyn ReplyHead) -> bool {
+    pub fn on_reply(&mut self, id: StreamId, reply: &dyn ReplyHead) -> bool {
         self.role.on_reply(id, reply)
-    }
-
-    /// [`Node::on_reply_head`] for a host in which every reply is the app's.
-    pub fn on_reply(&mut self, id: StreamId, is_event_stream: &dyn Fn() -> bool) -> bool {
-        self.on_reply_head(id, &AppReply(is_event_stream))
     }
 
     /// The stream is over, however it ended. Has no effects.
@@ -118,16 +113,4 @@ impl Node {
 /// A new period starts Envoy's timer afresh, so a period that counted from now would be put off by every request.
 fn period_until<const N: usize>(dues: [Option<Millis>; N], now: Millis) -> Option<Millis> {
     dues.into_iter().flatten().min().map(|due| due.saturating_sub(now).max(1))
-}
-
-struct AppReply<'a>(&'a dyn Fn() -> bool);
-
-impl ReplyHead for AppReply<'_> {
-    fn is_event_stream(&self) -> bool {
-        self.0()
-    }
-
-    fn is_from_app(&self) -> bool {
-        true
-    }
 }

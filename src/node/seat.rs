@@ -28,10 +28,6 @@ impl Seat {
         self.slot.is_some()
     }
 
-    pub fn has_bell(&self) -> bool {
-        self.slot.as_ref().and_then(ReportSlot::bell).is_some()
-    }
-
     pub fn claim(&mut self, gate: &mut Gate, store: &dyn Store, now: Millis, patience: Millis) {
         if let Some((slot, left_there)) = ReportSlot::claim(store, &self.id, self.owner, now, patience) {
             self.slot = Some(slot);
@@ -54,7 +50,7 @@ impl Seat {
 
     /// For events after which the host does not ask for the tick period.
     pub fn ask_for_tick(&mut self, store: &dyn Store) {
-        if let Some(bell) = self.slot.as_ref().and_then(ReportSlot::bell)
+        if let Some(bell) = self.slot.as_ref().map(ReportSlot::bell)
             && !std::mem::replace(&mut self.has_asked_for_tick, true)
         {
             store.ring(bell);

@@ -80,7 +80,7 @@ impl Codec for Consul {
                 Some(service) => get(format!("/v1/agent/health/service/name/{}", encode(service))),
             },
         };
-        match &server.token {
+        match &server.credentials.token {
             Some(token) => call.with_header("x-consul-token", token.clone()),
             None => call,
         }

@@ -125,7 +125,11 @@ impl Codec for Eureka {
 }
 
 pub(super) fn basic_credentials(server: &Server) -> Option<String> {
-    Some(BASE64_STANDARD.encode(format!("{}:{}", server.username.as_ref()?, server.password.as_ref()?)))
+    Some(BASE64_STANDARD.encode(format!(
+        "{}:{}",
+        server.credentials.username.as_ref()?,
+        server.credentials.password.as_ref()?
+    )))
 }
 
 fn app_path(service: &str) -> String {

@@ -22,16 +22,23 @@ pub struct Server {
     pub base_path: String,
     pub authority: Option<String>,
     pub timeout: Millis,
-    pub username: Option<String>,
-    pub password: Option<String>,
-    pub token: Option<String>,
+    #[serde(skip)]
+    pub(crate) credentials: Credentials,
     pub namespace: String,
     pub group: String,
 }
 
+/// Neither `Serialize` nor `Debug`, so that they cannot reach shared data or the log.
+#[derive(Clone, PartialEq, Default)]
+pub(crate) struct Credentials {
+    pub username: Option<String>,
+    pub password: Option<String>,
+    pub token: Option<String>,
+}
+
 impl Server {
     pub(crate) fn has_credentials(&self) -> bool {
-        self.password.is_some() || self.token.is_some()
+        self.credentials.password.is_some() || self.credentials.token.is_some()
     }
 
     /// Whether credentials for the one may be sent to the other.
@@ -52,7 +59,6 @@ pub struct Instance {
     pub heartbeat: Millis,
     pub warmup: Option<WarmupBy>,
     /// Consul's.
-    #[serde(default)]
     pub tags: Vec<String>,
     /// Where Eureka's URLs find the app's `health` and `info`, if not at `/actuator`.
     pub management_path: Option<String>,
@@ -124,7 +130,8 @@ pub enum WarmupBy {
     Relay,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Presence {
     Starting,
     Up,
@@ -133,7 +140,7 @@ pub(crate) enum Presence {
 }
 
 /// How an instance should stand in the registry.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Listing {
     pub presence: Presence,
     /// Percent of the full share.

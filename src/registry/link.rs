@@ -1,5 +1,7 @@
 //! The way to a registry: failover, login, and errors that are fit to show.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Meaning, Query, Server, Session};
 use crate::Millis;
 use crate::http::{Call, CallResult, Failure, LIST_LIMIT, REPLY_LIMIT, Reply, got_through};
@@ -9,18 +11,20 @@ use crate::step::{LastError, Pending, Step};
 /// Enough for a change of API, which a 404 takes two tries for, and a new login.
 const RETRIES_WITHOUT_BACKOFF: u32 = 4;
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Link {
     pub session: Session,
     pub cluster: usize,
     /// Rises when the session or the cluster changes, so that calls in flight do not each change it again.
     pub generation: u32,
     pub retries: u32,
+    #[serde(rename = "trouble")]
     pub error: LastError,
 }
 
 /// A call in flight on a link.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sent {
     pub pending: Pending,
     /// A login went out in place of the query.
@@ -54,9 +58,7 @@ impl Link {
     }
 
     pub fn keep_login_of(&mut self, previous: &Self) {
-        self.session.token.clone_from(&previous.session.token);
-        self.session.login_due = previous.session.login_due;
-        self.session.demands_login = previous.session.demands_login;
+        self.session.login.clone_from(&previous.session.login);
     }
 
     /// After [`Meaning::Retry`], send the same query again at once; after [`Meaning::Failed`], later.
@@ -149,7 +151,10 @@ impl Link {
     fn excerpt(&self, reply: &Reply, server: &Server) -> String {
         let mut text = String::from_utf8_lossy(&reply.body).into_owned();
         let basic = super::eureka::basic_credentials(server);
-        for secret in [&server.password, &server.token, &self.session.token, &basic].into_iter().flatten() {
+        for secret in [&server.credentials.password, &server.credentials.token, &self.session.login.token, &basic]
+            .into_iter()
+            .flatten()
+        {
             text = text.replace(secret, "***").replace(&super::encode(secret), "***");
         }
         text.chars().take(200).map(|character| if character.is_control() { ' ' } else { character }).collect()

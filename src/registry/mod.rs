@@ -18,8 +18,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 pub use direct::{list_instances, try_write};
+pub(crate) use instance::{Credentials, Listing, Presence, Sighting, same_entry};
 pub use instance::{Host, Instance, Server, WarmupBy};
-pub(crate) use instance::{Listing, Presence, Sighting, same_entry};
 pub(crate) use link::{Link, Sent, backoff};
 pub(crate) use trust::Trust;
 
@@ -120,7 +120,8 @@ pub(crate) enum Meaning {
 const UNEXPECTED_REPLY: &str = "not a reply of this registry; check registry.cluster and registry.base_path";
 
 /// What has been learnt about the server.
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Session {
     /// Whether the server has dropped the API that is tried first.
     pub newer_api: bool,
@@ -128,11 +129,19 @@ pub(crate) struct Session {
     pub older_api_due: Millis,
     pub last_was_404: bool,
     pub newer_login: bool,
-    pub token: Option<String>,
-    pub login_due: Millis,
-    /// Whether the server has refused a query, and no login has reached it since.
-    pub demands_login: bool,
+    #[serde(skip)]
+    pub login: Login,
+    #[serde(flatten)]
     pub trust: Trust,
+}
+
+/// Not `Serialize`, because it holds a token. So each leader logs in by itself.
+#[derive(Clone, PartialEq, Default)]
+pub(crate) struct Login {
+    pub token: Option<String>,
+    pub due: Millis,
+    /// Whether the server has refused a query, and no login has reached it since.
+    pub is_demanded: bool,
 }
 
 pub(crate) trait Codec {

@@ -53,7 +53,7 @@ impl Codec for Nacos {
     }
 
     fn needs_login(&self, server: &Server, session: &Session, now: Millis) -> bool {
-        server.username.is_some() && now >= session.login_due
+        server.credentials.username.is_some() && now >= session.login.due
     }
 
     fn check(&self, instance: &Instance, problems: &mut Problems) {
@@ -85,7 +85,7 @@ impl Codec for Nacos {
             }
             Query::List(service) => Call::new("GET", list(service)),
         };
-        match &session.token {
+        match &session.login.token {
             Some(token) => call.with_header("authorization", format!("Bearer {token}")),
             None => call,
         }
@@ -93,7 +93,7 @@ impl Codec for Nacos {
 
     fn interpret(&self, query: Query, reply: &Reply, server: &Server, session: &mut Session, now: Millis) -> Meaning {
         // Calls may meet a dead node and a live one in turn, so the first must not undo what the second has said.
-        if reply.status >= 502 && (session.demands_login || !matches!(query, Query::Login)) {
+        if reply.status >= 502 && (session.login.is_demanded || !matches!(query, Query::Login)) {
             return Meaning::Failed("");
         }
         if !matches!(query, Query::Login) {
@@ -102,8 +102,8 @@ impl Codec for Nacos {
         match (query, reply.status) {
             (Query::Login, _) => read_login(reply, session, now),
             (_, 404 | 410 | 501) => Meaning::Retry("neither the v1 nor the v3 API is there; check registry.base_path"),
-            (_, 401 | 403) if server.username.is_some() => {
-                (session.login_due, session.demands_login) = (0, true);
+            (_, 401 | 403) if server.credentials.username.is_some() => {
+                (session.login.due, session.login.is_demanded) = (0, true);
                 Meaning::Retry("check registry.username, registry.password and the user's permissions")
             }
             (_, 401 | 403) => Meaning::Failed("set registry.username and registry.password"),
@@ -176,29 +176,30 @@ fn details(instance: &Instance, listing: Listing) -> String {
 
 fn login_request(server: &Server, session: &Session) -> Call {
     let path = if session.newer_login { "/v3/auth/user/login" } else { "/v1/auth/users/login" };
-    let [username, password] = [&server.username, &server.password].map(|text| encode(text.as_deref().unwrap_or("")));
+    let [username, password] =
+        [&server.credentials.username, &server.credentials.password].map(|text| encode(text.as_deref().unwrap_or("")));
     Call::new("POST", path.into())
         .with_body("application/x-www-form-urlencoded", format!("username={username}&password={password}"))
 }
 
 fn read_login(reply: &Reply, session: &mut Session, now: Millis) -> Meaning {
     // Whatever comes of it, the next query goes out: a server with auth off may refuse logins and need none.
-    session.login_due = now + 60 * SECOND;
-    let was_demanded = std::mem::take(&mut session.demands_login);
+    session.login.due = now + 60 * SECOND;
+    let was_demanded = std::mem::take(&mut session.login.is_demanded);
     match (reply.status, reply.json::<Value>()) {
         (404 | 410 | 501, _) => {
             session.newer_login = !session.newer_login;
             // Once round both routes, not for ever.
             if session.newer_login {
-                (session.login_due, session.demands_login) = (0, was_demanded);
+                (session.login.due, session.login.is_demanded) = (0, was_demanded);
             }
             Meaning::Retry("no login route is there; check registry.base_path")
         }
         (200, Some(login)) => {
-            session.token =
+            session.login.token =
                 field(&login, &["accessToken"]).as_str().filter(|token| is_header_safe(token)).map(String::from);
             let lifetime = field(&login, &["tokenTtl"]).as_u64().unwrap_or(300).clamp(2, 86_400) * SECOND;
-            session.login_due = now + lifetime * 4 / 5;
+            session.login.due = now + lifetime * 4 / 5;
             Meaning::Done
         }
         (200, None) => Meaning::Failed(UNEXPECTED_REPLY),

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::Meaning;
 use crate::{Millis, SECOND};
 
@@ -9,7 +11,8 @@ use crate::{Millis, SECOND};
 pub(super) const EVERY_LIST: &str = "";
 const VERDICT_LIFETIME: Millis = 30 * SECOND;
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Trust {
     /// The subject whose check goes out before the next read, as a login would.
     pub doubted: Option<String>,

@@ -1,7 +1,8 @@
-//! Bells, by which one node wakes another. Whoever waits for one looks now and then too, since version 0.1 rings none.
+//! Bells, by which one node wakes another.
 
-use super::wire::{self, stored_as};
-use super::{Record, Store, key};
+use serde::{Deserialize, Serialize};
+
+use super::{Record, Store, Stored, key};
 use crate::step::Step;
 use crate::{Millis, SECOND};
 
@@ -17,29 +18,24 @@ pub(crate) fn state_news(id: &str) -> Topic {
 }
 
 /// The owner of each of a topic's bells, and until when. Bells are reused, because they cannot be deleted.
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 struct Subscribers {
     bells: Vec<(u64, Millis)>,
 }
 
-stored_as!(Subscribers => wire::Subscribers { bells });
+impl Stored for Subscribers {}
 
 /// News that any number of nodes may wait for.
 pub(crate) struct Topic {
     name: String,
     subscribers: Record<Subscribers>,
     renewal_due: Millis,
-    is_heard: bool,
 }
 
 impl Topic {
     pub fn new(name: String) -> Self {
-        Self { subscribers: Record::new(name.clone()), name, renewal_due: 0, is_heard: false }
-    }
-
-    /// Whether this node will be woken for news.
-    pub fn is_heard(&self) -> bool {
-        self.is_heard
+        Self { subscribers: Record::new(name.clone()), name, renewal_due: 0 }
     }
 
     /// Call it at each tick, for as long as the news matters, and before looking for any.
@@ -56,7 +52,9 @@ impl Topic {
                 None => bells.push((owner, step.now + SUBSCRIPTION)),
             }
         });
-        self.is_heard = took && store.listen(&self.bell(number));
+        if took {
+            store.listen(&self.bell(number));
+        }
         self.renewal_due = if took { step.now + SUBSCRIPTION / 2 } else { 0 };
     }
 

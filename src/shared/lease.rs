@@ -1,6 +1,7 @@
 //! Picks the one node that makes callouts, and whose configuration counts.
 
-use super::wire::{self, stored_as};
+use serde::{Deserialize, Serialize};
+
 use crate::{Millis, SECOND};
 
 const TERM: Millis = 3 * SECOND;
@@ -20,7 +21,8 @@ const COURTESY: Millis = SECOND;
 /// A released lease that nobody took for this long means that the filter was taken out.
 const ABANDONED_AFTER: Millis = 5 * SECOND;
 
-#[derive(Debug, Clone, Copy, PartialEq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Candidate {
     pub id: u64,
     pub config: u64,
@@ -35,7 +37,8 @@ impl Candidate {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Default)]
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Lease {
     holder: Option<Candidate>,
     until: Millis,
@@ -43,9 +46,6 @@ pub(crate) struct Lease {
     /// Since when some leader has been running without a gap.
     unbroken_since: Millis,
 }
-
-stored_as!(Candidate => wire::Candidate { id, config, duties, born });
-stored_as!(Lease => wire::Lease { holder, until, released, unbroken_since });
 
 impl Lease {
     pub fn is_open_to(&self, candidate: &Candidate, now: Millis) -> bool {

@@ -7,12 +7,11 @@ mod record;
 mod reports;
 mod state;
 mod tally;
-pub(crate) mod wire;
 
 pub(crate) use bells::{Topic, leader_bell, state_news};
 pub(crate) use lease::{Candidate, Lease, OVERDUE_AFTER, VACANCY_INTERVAL, WAKING_GRACE};
 pub(crate) use overflow::OverflowNote;
-pub(crate) use record::Record;
+pub(crate) use record::{Record, Stored};
 pub(crate) use reports::{Report, ReportReader, ReportSlot, Reports};
 pub(crate) use state::{COLDEST, GateView, InstanceState, SiblingList, Siblings};
 pub(crate) use tally::{RecentAbandons, Tally};
@@ -25,13 +24,11 @@ pub trait Store {
     /// Writes if the key is still at `revision`, or is still absent for `None`.
     fn swap(&self, key: &str, value: &[u8], revision: Option<u32>) -> bool;
 
-    /// From now on the bell wakes this node, and no other. Says whether the host has bells.
-    fn listen(&self, _bell: &str) -> bool {
-        false
-    }
+    /// From now on the bell wakes this node, and no other.
+    fn listen(&self, bell: &str);
 
     /// Has the host tick the node that listens, soon after this event.
-    fn ring(&self, _bell: &str) {}
+    fn ring(&self, bell: &str);
 }
 
 /// Every plugin in an Istio sidecar sees the same keys, hence the prefix.

@@ -1,18 +1,20 @@
 //! A note that `max_stalled` is reached, which spares each refusal a reading of every gate's report.
 
-use super::wire::{self, stored_as};
-use super::{Record, Store, key};
+use serde::{Deserialize, Serialize};
+
+use super::{Record, Store, Stored, key};
 use crate::Millis;
 
 /// A place that is freed stays unused for this long at most.
 const HOLDS_FOR: Millis = 25;
 
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 struct Overflow {
     until: Millis,
 }
 
-stored_as!(Overflow => wire::Overflow { until });
+impl Stored for Overflow {}
 
 pub(crate) struct OverflowNote(Record<Overflow>);
 

@@ -1,12 +1,24 @@
-//! One typed value in shared data: a byte of format version, and then the JSON of its [wire](super::wire) type.
+//! One typed value in shared data: a byte of format version, and then its JSON.
+//!
+//! During a live upgrade or rollback, two versions of the module read and write each other's records. So a field
+//! keeps its stored name and type, an enum gains no value, and a new field has a default and bears being dropped.
+//! Other plugins can read these records, so none holds a password or a token.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::Store;
-use super::wire::Stored;
 use crate::step::Step;
 
 /// A module reads a later format as far as it can, and never overwrites it.
 const FORMAT: u8 = b'1';
 const SWAP_ATTEMPTS: usize = 32;
+
+/// The value of a record.
+pub(crate) trait Stored: Serialize + DeserializeOwned + Default + Clone + PartialEq {
+    /// Carries what is never serialized over from this node's previous copy.
+    fn keep_secrets_of(&mut self, _previous: &Self) {}
+}
 
 /// A record and this node's latest copy of it.
 pub(crate) struct Record<T> {
@@ -18,7 +30,7 @@ pub(crate) struct Record<T> {
     pub value: T,
 }
 
-impl<T: Stored + Default + Clone + PartialEq> Record<T> {
+impl<T: Stored> Record<T> {
     pub fn new(key: String) -> Self {
         Self { key, revision: None, is_later_format: false, written: Vec::new(), value: T::default() }
     }
@@ -34,8 +46,8 @@ impl<T: Stored + Default + Clone + PartialEq> Record<T> {
                 return true;
             }
             self.written = Vec::new();
-            if let Ok(wire) = serde_json::from_slice(json) {
-                let previous = std::mem::replace(&mut self.value, T::from_wire(wire));
+            if let Ok(value) = serde_json::from_slice(json) {
+                let previous = std::mem::replace(&mut self.value, value);
                 self.value.keep_secrets_of(&previous);
             }
         }
@@ -51,7 +63,7 @@ impl<T: Stored + Default + Clone + PartialEq> Record<T> {
     pub fn swap(&mut self, store: &dyn Store, value: T) -> bool {
         let mut bytes = vec![FORMAT];
         let written = !self.is_later_format
-            && serde_json::to_writer(&mut bytes, &value.to_wire()).is_ok()
+            && serde_json::to_writer(&mut bytes, &value).is_ok()
             && store.swap(&self.key, &bytes, self.revision);
         if written {
             self.value = value;

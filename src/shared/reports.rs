@@ -1,7 +1,8 @@
 //! Each gate reports its counts in a slot of its own. Slots are reused, because keys cannot be deleted.
 
-use super::wire::{self, stored_as};
-use super::{RecentAbandons, Record, Store, Tally, key};
+use serde::{Deserialize, Serialize};
+
+use super::{RecentAbandons, Record, Store, Stored, Tally, key};
 use crate::{Millis, SECOND};
 
 /// A gate whose report is this long overdue has trapped or is stuck.
@@ -10,7 +11,8 @@ const MAX_SLOTS: usize = 4096;
 /// A dozing gate holds no request, and reads the state before it takes one. So it obeys every epoch to come.
 const EVERY_EPOCH: u64 = u64::MAX;
 
-#[derive(Debug, Clone, PartialEq, Default)]
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Report {
     /// `None` once the gate has left in good order.
     pub owner: Option<u64>,
@@ -29,9 +31,7 @@ pub(crate) struct Report {
     pub abandons: RecentAbandons,
 }
 
-stored_as!(Report => wire::Report {
-    owner, at, dozes_until, epoch, in_flight, stalled, relaying, app_answered_at, tally, abandons,
-});
+impl Stored for Report {}
 
 impl Report {
     pub fn dozing_until(self, dozes_until: Millis) -> Self {
@@ -69,8 +69,7 @@ fn slot_record(id: &str, number: usize) -> Record<Report> {
 pub(crate) struct ReportSlot {
     record: Record<Report>,
     owner: u64,
-    /// `None` in a host without bells.
-    bell: Option<String>,
+    bell: String,
 }
 
 impl ReportSlot {
@@ -83,14 +82,15 @@ impl ReportSlot {
             let report = Report { owner: Some(owner), at: now, tally, abandons, ..Report::default() };
             let claimed = !record.value.may_hold_requests(now, patience) && record.swap(store, report.clone());
             claimed.then(|| {
-                let bell = Some(slot_name(id, number)).filter(|bell| store.listen(bell));
+                let bell = slot_name(id, number);
+                store.listen(&bell);
                 (Self { record, owner, bell }, report)
             })
         })
     }
 
-    pub fn bell(&self) -> Option<&str> {
-        self.bell.as_deref()
+    pub fn bell(&self) -> &str {
+        &self.bell
     }
 
     /// Fails if this gate was taken for dead and its slot given away.

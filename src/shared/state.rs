@@ -1,7 +1,8 @@
 //! The little that a gate needs to know of the lifecycle.
 
-use super::Lease;
-use super::wire::{self, Stored, stored_as};
+use serde::{Deserialize, Serialize};
+
+use super::{Lease, Stored};
 use crate::Millis;
 use crate::config::Warmup;
 use crate::phase::{AppState, DepartureStage, Phase};
@@ -9,7 +10,8 @@ use crate::phase::{AppState, DepartureStage, Phase};
 /// The share with which a warm-up begins, in percent.
 pub(crate) const COLDEST: u8 = 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
+#[serde(from = "StoredState", into = "StoredState")]
 pub(crate) struct InstanceState {
     pub app: AppState,
     pub departure: DepartureStage,
@@ -46,38 +48,48 @@ impl InstanceState {
     }
 }
 
-impl Stored for InstanceState {
-    type Wire = wire::InstanceState;
+/// The record holds the public phase in place of the departure's stage.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct StoredState {
+    phase: Phase,
+    app: AppState,
+    epoch: u64,
+    since: Millis,
+    round: u64,
+    cutting_since: Option<Millis>,
+    cold_at: Millis,
+}
 
-    fn to_wire(&self) -> Self::Wire {
-        let Self { app, epoch, since, round, cutting_since, cold_at, .. } = *self;
-        wire::InstanceState { phase: self.phase(), app: Some(app), epoch, since, round, cutting_since, cold_at }
+impl From<InstanceState> for StoredState {
+    fn from(state: InstanceState) -> Self {
+        let InstanceState { app, epoch, since, round, cutting_since, cold_at, .. } = state;
+        Self { phase: state.phase(), app, epoch, since, round, cutting_since, cold_at }
     }
+}
 
-    fn from_wire(wire: Self::Wire) -> Self {
-        let wire::InstanceState { phase, app, epoch, since, round, cutting_since, cold_at } = wire;
-        // Version 0.1 writes only the phase, and takes a departing app for ready. The next probe corrects that.
-        let departing_app = app.unwrap_or(AppState::Ready);
-        let (app, departure) = match phase {
-            Phase::Starting => (AppState::Starting, DepartureStage::Staying),
-            Phase::Serving => (AppState::Ready, DepartureStage::Staying),
-            Phase::Unready => (AppState::Unready, DepartureStage::Staying),
-            Phase::Leaving => (departing_app, DepartureStage::Leaving),
-            Phase::Draining => (departing_app, DepartureStage::Draining),
-            Phase::Drained => (departing_app, DepartureStage::Drained),
+impl From<StoredState> for InstanceState {
+    fn from(StoredState { phase, app, epoch, since, round, cutting_since, cold_at }: StoredState) -> Self {
+        let departure = match phase {
+            Phase::Starting | Phase::Serving | Phase::Unready => DepartureStage::Staying,
+            Phase::Leaving => DepartureStage::Leaving,
+            Phase::Draining => DepartureStage::Draining,
+            Phase::Drained => DepartureStage::Drained,
         };
         Self { app, departure, epoch, since, round, cutting_since, cold_at }
     }
 }
 
 /// The head of the lifecycle's record. A gate reads no further, and never writes through it.
-#[derive(Clone, PartialEq, Default)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct GateView {
     pub lease: Lease,
+    #[serde(rename = "signal")]
     pub state: InstanceState,
 }
 
-stored_as!(GateView => wire::GateView { lease, state });
+impl Stored for GateView {}
 
 /// Whom Envoy could relay a request to right now.
 #[derive(Clone, Copy, Default)]

@@ -1,12 +1,14 @@
 //! What happened to the requests of one departure.
 
-use super::wire::{self, stored_as};
+use serde::{Deserialize, Serialize};
+
 use crate::Millis;
 
 /// The latest callers are kept, since theirs are the stalest caches.
 const MAX_LATE_CALLERS: usize = 20;
 
-#[derive(Debug, Clone, PartialEq, Default)]
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Tally {
     pub round: u64,
     pub served_late: u64,
@@ -19,15 +21,12 @@ pub(crate) struct Tally {
     pub callers: Vec<Caller>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Caller {
     pub address: String,
     pub requests: u64,
     pub last_seen: Millis,
 }
-
-stored_as!(Tally => wire::Tally { round, served_late, refused, relayed, cut, abandoned, last_arrival, callers });
-stored_as!(Caller => wire::Caller { address, requests, last_seen });
 
 impl Tally {
     pub fn begin(round: u64, abandoned: u64) -> Self {
@@ -67,13 +66,12 @@ impl Tally {
 }
 
 /// The requests whose callers left before the app answered, for as long as the app may still be at work on them.
-#[derive(Debug, Clone, PartialEq, Default)]
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(transparent)]
 pub(crate) struct RecentAbandons {
     /// Until when each group counts, and its size.
     groups: Vec<(Millis, u64)>,
 }
-
-stored_as!(RecentAbandons => wire::RecentAbandons { groups });
 
 impl RecentAbandons {
     /// Forgets the old ones too. The groups are a tenth of `memory` apart, which keeps a report small.

@@ -1,8 +1,8 @@
 //! The configuration, as people type it.
 
-use lameduck::config::{Action, Config, Role, SIZE_LIMIT, WarmupBy};
-use lameduck::lifecycle::Phase;
-use lameduck::registry::Kind;
+use lameduck::config::{Action, Config, Role, SIZE_LIMIT};
+use lameduck::phase::Phase;
+use lameduck::registry::{Kind, WarmupBy};
 use serde_json::{Value, json};
 
 use crate::sidecar::document;
@@ -47,7 +47,7 @@ fn the_default_wait_covers_each_registrys_callers_and_a_shorter_one_is_warned_of
 #[test]
 fn a_port_comes_as_a_number_a_float_or_text() {
     for port in [json!(8080), json!(8080.0), json!("8080"), json!(" 8080.0\n")] {
-        assert_eq!(changed(json!({ "registry": { "port": port } })).instance.unwrap().port, 8080);
+        assert_eq!(changed(json!({ "registry": { "port": port } })).registries.remove(0).instance.unwrap().port, 8080);
     }
 }
 
@@ -59,7 +59,7 @@ fn enum_values_come_in_any_case() {
         "hooks": { "drained": [{ "cluster": "app", "path": "/stop", "method": "put" }] },
     }));
     assert_eq!((config.gate.starting, config.gate.unready), (Action::Stall, Action::Reject));
-    assert_eq!((config.server.unwrap().kind, config.warmup.unwrap().by), (Kind::Nacos, WarmupBy::Relay));
+    assert_eq!((config.registries[0].server.kind, config.warmup.unwrap().by), (Kind::Nacos, WarmupBy::Relay));
     assert_eq!(
         (config.hooks.of(Phase::Drained)[0].method.0.as_str(), config.drain.resume_after_restart),
         ("PUT", false)
@@ -89,14 +89,17 @@ fn a_struct_has_only_floats_and_nulls_for_empty_keys() {
         "registry": { "metadata": { "version": 2, "canary": true } },
     }));
     assert_eq!((config.readiness.unwrap().failure_threshold.0, config.gate.max_stalled.0), (5, 1000));
-    assert_eq!(json!(config.instance.unwrap().metadata), json!({ "version": "2", "canary": "true" }));
+    assert_eq!(
+        json!(config.registries[0].instance.as_ref().unwrap().metadata),
+        json!({ "version": "2", "canary": "true" })
+    );
 }
 
 #[test]
 fn variables_and_node_metadata_are_filled_in_as_text() {
     let metadata = json!({ "a": "${ODD}", "b": "${UNSET:-x}${EMPTY:y}", "c": "$${PORT}" });
     let registry = json!({ "port": "${PORT}", "service": "${node.LABELS.app.name}-v2", "metadata": metadata });
-    let instance = changed(json!({ "registry": registry })).instance.unwrap();
+    let instance = changed(json!({ "registry": registry })).registries.remove(0).instance.unwrap();
     assert_eq!((instance.port, instance.service.as_str()), (9090, "orders-v2"));
     assert_eq!(json!(instance.metadata), json!({ "a": "a\"b${PORT}", "b": "xy", "c": "${PORT}" }));
 }
@@ -105,7 +108,7 @@ fn variables_and_node_metadata_are_filled_in_as_text() {
 fn the_ip_defaults_to_the_first_of_instance_ips() {
     let text = document(json!({ "registry": { "ip": null } })).to_string();
     let config = Config::load(text.as_bytes(), &Environment(&[("node.INSTANCE_IPS", "10.1.2.3,fd00::1")])).unwrap();
-    assert_eq!(config.instance.unwrap().ip.to_string(), "10.1.2.3");
+    assert_eq!(config.registries[0].instance.as_ref().unwrap().ip.to_string(), "10.1.2.3");
 }
 
 #[test]

@@ -117,17 +117,6 @@ fn dozing_gates_replace_a_dead_leader_within_its_lease() {
 }
 
 #[test]
-fn gates_that_hear_no_bell_are_drained_beside_those_that_do() {
-    let mut sidecar = with_gates(3, json!({}));
-    sidecar.has_bells = false;
-    let old = sidecar.reload(json!({ "drain": { "timeout": "5s" } }));
-    sidecar.run(100);
-    let requests = [sidecar.send(old[1], Visit::lasting(4000)), sidecar.request(1, 4500)];
-    assert_eq!(sidecar.post("/drain").1["drain"]["outcome"], "clean");
-    assert_eq!(requests.map(|request| sidecar.state(request)), [State::Served, State::Served]);
-}
-
-#[test]
 fn a_refusal_past_max_stalled_reads_no_more_with_more_gates() {
     let operations = [3, 65].map(|count| {
         let mut sidecar = with_gates(count, json!({ "gate": { "starting": "stall", "max_stalled": 1 } }));
@@ -140,19 +129,4 @@ fn a_refusal_past_max_stalled_reads_no_more_with_more_gates() {
         sidecar.store.operations() - before
     });
     assert_eq!(operations, [1, 1]);
-}
-
-#[test]
-fn under_a_leader_that_rings_no_bell_a_cut_comes_one_report_late_at_most() {
-    for delay in [0, 300, 600, 900] {
-        let mut sidecar = Sidecar::serving(json!({}));
-        let request = sidecar.request(1, FOREVER);
-        sidecar.has_bells = false;
-        sidecar.reload(json!({ "gate": { "max_stalled": 1 } }));
-        sidecar.run(100 + delay);
-        sidecar.begin("/drain");
-        sidecar.run_to("draining");
-        assert_within(sidecar.run_to("drained"), 4000..=5050);
-        assert_eq!(sidecar.state(request), State::Cut);
-    }
 }

@@ -19,7 +19,12 @@ impl Schedule {
         (outside.app_is_down, outside.app_is_stopped) = (false, false);
         // A registry's node may stay down if it has another. After a reload, an old entry may know only that one.
         let has_another = |server: &Server, cluster| server.clusters.len() > 1 && server.clusters.contains(cluster);
-        let first = self.config.server.as_ref().filter(|_| self.document["$schema"].is_null());
+        let first = self
+            .config
+            .registries
+            .first()
+            .map(|registry| &registry.server)
+            .filter(|_| self.document["$schema"].is_null());
         if !first.is_some_and(|server| outside.stopped_clusters.iter().all(|cluster| has_another(server, cluster))) {
             outside.stopped_clusters.clear();
         }
@@ -106,8 +111,8 @@ impl Schedule {
     }
 
     fn has_true_lists(&mut self) -> bool {
-        let Some(server) = &self.config.server else { return true };
-        let registry = self.world.outside.registry(server.kind);
+        let Some(first) = self.config.registries.first() else { return true };
+        let registry = self.world.outside.registry(first.server.kind);
         self.subscriptions.iter().all(|subscription| {
             let peers =
                 registry.entries.keys().filter(|(service, ip, _)| service == subscription.service && ip != OWN_IP);

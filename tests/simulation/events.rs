@@ -41,7 +41,7 @@ impl Schedule {
     pub fn play_random_events(&mut self) {
         let (traffic, faults) =
             if self.is_gateway() { (GATEWAY_TRAFFIC, &[][..]) } else { (SIDECAR_TRAFFIC, &SIDECAR_FAULTS[..]) };
-        let of_registry = REGISTRY_FAULTS.iter().filter(|_| self.config.server.is_some());
+        let of_registry = REGISTRY_FAULTS.iter().filter(|_| !self.config.registries.is_empty());
         let faults = faults.iter().chain(of_registry).chain(&PROCESS_FAULTS).filter(|_| self.world.random.bool());
         let events: Vec<_> = faults.chain(&traffic).flat_map(|(weight, event)| vec![*event; *weight]).collect();
         for _ in 0..EVENTS {
@@ -149,7 +149,7 @@ impl Schedule {
     }
 
     fn any_registry_cluster(&mut self) -> String {
-        let servers = self.config.server.iter().chain(self.config.other_registries.iter().map(|(server, _)| server));
+        let servers = self.config.registries.iter().map(|registry| &registry.server);
         let clusters: Vec<_> = servers.flat_map(|server| &server.clusters).collect();
         one_of(&clusters, &mut self.world.random).clone()
     }

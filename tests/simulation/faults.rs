@@ -25,14 +25,8 @@ impl Schedule {
         // Two configurations from the same millisecond have no order, and the first leads until it is unloaded.
         self.run(1);
         self.document["$schema"] = json!(self.world.now.to_string());
-        if self.config.instance.is_some() && self.world.random.bool() {
+        if self.config.registrations().next().is_some() && self.world.random.bool() {
             self.change_registries();
-        }
-        // As in a live upgrade from a version without bells, or a rollback to it.
-        let has_bells = !one_in(4, &mut self.world.random);
-        if std::mem::replace(&mut self.world.has_bells, has_bells) != has_bells {
-            self.checks.note_mixed_versions();
-            self.note(format!("the new version has bells: {has_bells}"));
         }
         self.config = config(&self.document);
         self.old_nodes.append(&mut self.nodes);

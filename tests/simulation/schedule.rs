@@ -36,7 +36,6 @@ impl Schedule {
         let document = if is_gateway { random_gateway } else { random_sidecar }(&world.outside, &mut world.random);
         world.network = random_network(world.random.fork());
         world.tick_lateness = if one_in(12, &mut world.random) { 10 } else { world.random.u64(50..300) };
-        world.has_bells = !one_in(8, &mut world.random);
         let control = config(&json!({ "role": "control" }));
         let controls = if is_gateway { 0 } else { world.random.u8(1..=2) };
         let controls = (0..controls).map(|_| world.load(&control)).collect();

@@ -20,11 +20,10 @@ use lameduck::effect::{Effect, Ticket};
 use lameduck::http::{Call, CallResult, Failure, StreamId, Verdict};
 use lameduck::metrics::{Counter, Gauge};
 use lameduck::node::Node;
-use lameduck::shared::Store;
 
 use agenda::{Agenda, Event};
 use outside::{Fate, Outside};
-use store::{SharedData, WithBells};
+use store::{NodeStore, SharedData};
 use stream::{Arrival, Head, Route, State, Stream, Visit};
 
 pub type NodeId = usize;
@@ -96,8 +95,6 @@ pub struct World {
     pub network: Box<dyn FnMut(&Call) -> Fate>,
     /// A tick comes up to this much later than it was asked for.
     pub tick_lateness: Millis,
-    /// For the nodes that are loaded from now on.
-    pub has_bells: bool,
     pub callouts: Vec<Callout>,
     pub streams: Vec<Stream>,
     /// The streams in the order of the verdicts on them.
@@ -120,7 +117,6 @@ impl World {
             outside: Outside::default(),
             network: Box::new(|_| Fate::PROMPT),
             tick_lateness: 0,
-            has_bells: true,
             callouts: Vec::new(),
             streams: Vec::new(),
             judged: Vec::new(),
@@ -134,10 +130,7 @@ impl World {
     }
 
     pub fn load(&mut self, config: &Config) -> NodeId {
-        let store: Box<dyn Store> = match self.has_bells {
-            true => Box::new(WithBells(self.store.clone(), self.contexts.len())),
-            false => Box::new(self.store.clone()),
-        };
+        let store = Box::new(NodeStore(self.store.clone(), self.contexts.len()));
         let node = Node::new(config.clone(), store, self.random.u64(..), self.now);
         self.contexts.push(Context {
             node: Some(Rc::new(RefCell::new(node))),
@@ -201,7 +194,7 @@ impl World {
         let stream = &mut self.streams[id as usize];
         if let Some(node) = &self.contexts[stream.node].node {
             let head = Head { is_event_stream, is_from_app: stream.state == State::InApp };
-            stream.is_marked_leaving = node.borrow_mut().on_reply_head(id, &head);
+            stream.is_marked_leaving = node.borrow_mut().on_reply(id, &head);
         }
     }
 

@@ -81,10 +81,10 @@ impl SharedData {
     }
 }
 
-/// The shared data as one node sees it, in a host that has bells.
-pub(super) struct WithBells(pub SharedData, pub NodeId);
+/// The shared data as one node sees it.
+pub(super) struct NodeStore(pub SharedData, pub NodeId);
 
-impl Store for WithBells {
+impl Store for NodeStore {
     fn get(&self, key: &str) -> Option<(Vec<u8>, u32)> {
         self.0.get(key)
     }
@@ -93,10 +93,9 @@ impl Store for WithBells {
         self.0.swap(key, value, revision)
     }
 
-    fn listen(&self, bell: &str) -> bool {
+    fn listen(&self, bell: &str) {
         self.0.begin_operation();
         self.0.0.listeners.borrow_mut().insert(bell.into(), self.1);
-        true
     }
 
     fn ring(&self, bell: &str) {
@@ -105,7 +104,7 @@ impl Store for WithBells {
     }
 }
 
-impl Store for SharedData {
+impl SharedData {
     fn get(&self, key: &str) -> Option<(Vec<u8>, u32)> {
         self.begin_operation();
         self.0.values.borrow().get(key).cloned()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lameduck::lifecycle::Phase;
+use lameduck::phase::Phase;
 use lameduck_cli::settings::Settings;
 
 use crate::control::{Control, obstacle};

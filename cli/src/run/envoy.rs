@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow};
-use lameduck::lifecycle::Phase;
+use lameduck::phase::Phase;
 use lameduck_cli::settings::Settings;
 use lameduck_cli::{generate, module};
 use rustix::io::FdFlags;

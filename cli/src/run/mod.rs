@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use lameduck::lifecycle::Phase;
+use lameduck::phase::Phase;
 use lameduck::status::Status;
 use lameduck_cli::settings::{Flags, Purpose, Settings};
 

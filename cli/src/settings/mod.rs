@@ -225,7 +225,7 @@ impl Settings {
             self.ports.further.is_empty() || !self.config.relays(),
             "{also_port}: cannot go with relay: {NO_SECOND_PORT}"
         );
-        let is_secure = self.config.instance.as_ref().is_some_and(|instance| instance.secure);
+        let is_secure = self.config.registrations().next().is_some_and(|(_, instance)| instance.secure);
         ensure!(
             !(is_secure && self.config.relays()),
             "registry.secure: siblings would need TLS, which this configuration does not have; add --no-relay"

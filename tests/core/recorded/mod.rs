@@ -53,7 +53,7 @@ impl Recording {
 
     /// Addresses and weights.
     fn list(&self, routes: Routes) -> Result<Vec<(String, f64)>, String> {
-        let server = config(&document(self.section())).server.clone().unwrap();
+        let server = config(&document(self.section())).registries[0].server.clone();
         let hosts = list_instances(&server, "orders", &mut |call| self.answer(routes, call))?;
         Ok(hosts.into_iter().map(|host| (format!("{}:{}", host.address, host.port), host.weight)).collect())
     }

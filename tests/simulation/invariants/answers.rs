@@ -1,8 +1,8 @@
 //! Whether the control API's answers are true.
 
 use lameduck::Millis;
-use lameduck::lifecycle::{AppState, Phase};
 use lameduck::metrics::Counter;
+use lameduck::phase::{AppState, Phase};
 use lameduck::registry::Kind;
 use lameduck::status::Status;
 

@@ -45,6 +45,10 @@ impl Checks {
             let is_known = is_former_self || self.peers.ever_listed.contains(&(service, *port));
             assert!(is_known, "invariant 5: Envoy's list of {service} has {port}, which is no other instance");
         }
-        self.reach(if self.config.instance.is_some() { "list of siblings" } else { "list for a gateway" });
+        self.reach(if self.config.registrations().next().is_some() {
+            "list of siblings"
+        } else {
+            "list for a gateway"
+        });
     }
 }

@@ -14,7 +14,7 @@ use std::rc::Rc;
 use lameduck::Millis;
 use lameduck::config::Config;
 use lameduck::http::StreamId;
-use lameduck::lifecycle::{AppState, Phase};
+use lameduck::phase::{AppState, Phase};
 
 use crate::world::stream::Stream;
 use crate::world::{Input, NodeId, Turn, World};
@@ -95,7 +95,7 @@ impl Checks {
             steps: 0,
             is_ending: false,
             // One bell wakes the leader, and that rings the others.
-            news_delay: if world.has_bells { 2 * (world.tick_lateness + 2) } else { SLACK },
+            news_delay: 2 * (world.tick_lateness + 2),
             config: config.clone(),
             published,
             was_written,

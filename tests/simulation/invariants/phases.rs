@@ -3,7 +3,7 @@
 use lameduck::Millis;
 use lameduck::config::Action;
 use lameduck::http::CallResult;
-use lameduck::lifecycle::{AppState, Phase};
+use lameduck::phase::{AppState, Phase};
 
 use super::{Checks, States, route};
 use crate::world::{Input, Turn, World};

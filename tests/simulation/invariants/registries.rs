@@ -1,7 +1,7 @@
 //! The callouts, and what the registries hold of the instance.
 
 use lameduck::Millis;
-use lameduck::lifecycle::Phase;
+use lameduck::phase::Phase;
 use lameduck::registry::Kind;
 
 use super::Checks;

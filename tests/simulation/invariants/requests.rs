@@ -3,7 +3,7 @@
 use lameduck::Millis;
 use lameduck::config::Action;
 use lameduck::http::{RELAYED_HEADER, StreamId};
-use lameduck::lifecycle::{AppState, Phase};
+use lameduck::phase::{AppState, Phase};
 
 use super::{Checks, States, is_gated};
 use crate::world::World;

@@ -15,8 +15,6 @@ pub(super) struct Deadlines {
     pub drain: Option<Millis>,
     excused_until: Millis,
     last_write: Millis,
-    /// What a drain may take beyond its deadline.
-    unrung: Millis,
 }
 
 impl Checks {
@@ -29,11 +27,6 @@ impl Checks {
             *deadline += delay;
             self.reach(situation);
         }
-    }
-
-    /// A leader without bells wakes nobody. A gate with them finds the closing, and then the cut, at its next report.
-    pub fn note_mixed_versions(&mut self) {
-        self.deadlines.unrung = 2 * SECOND;
     }
 
     pub(super) fn note_drain(&mut self, now: Millis) {
@@ -50,8 +43,7 @@ impl Checks {
     }
 
     pub(super) fn check_waits(&self, world: &World) {
-        let Deadlines { drain, unrung, .. } = self.deadlines;
-        assert!(drain.is_none_or(|end| world.now <= end + unrung), "invariant 4: a drain outlasts its budget");
+        assert!(self.deadlines.drain.is_none_or(|end| world.now <= end), "invariant 4: a drain outlasts its budget");
         let streams = self.open_streams.iter().map(|id| world.stream(*id));
         for stream in streams.filter(|stream| stream.state == State::Held) {
             let limit = match route(stream) {

@@ -6,7 +6,7 @@ mod resources;
 mod services;
 
 use anyhow::{Context, Result, ensure};
-use lameduck::config::WarmupBy;
+use lameduck::registry::WarmupBy;
 use serde_json::{Value, json};
 
 use super::app::App;

@@ -1,7 +1,6 @@
 //! Today's module and crate against the last release, which `scripts/released.sh` builds from git history.
 
 mod configs;
-mod crate_api;
 mod istio;
 mod upgrade;
 
