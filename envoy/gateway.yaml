@@ -56,6 +56,8 @@ static_resources:
                 # `use_remote_address` stays off: it would overwrite X-Forwarded-Proto and add a header of Envoy's.
                 # No caller counts as internal either way, so Envoy drops the x-envoy-* headers that would steer it.
                 route_config:
+                  # An instance without a sidecar may copy this into its reply, which would be sent again.
+                  request_headers_to_remove: [x-lameduck-refused]
                   request_headers_to_add:
                     - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
                   virtual_hosts:
@@ -165,10 +167,10 @@ static_resources:
             # By default only 3 retries may be under way at once, and a closing gate refuses many more. The floor
             # does the work, because a request that waits for its retry is not among those that the percentage counts.
             retry_budget: { budget_percent: { value: 100 }, min_retry_concurrency: 4096 }
-      # One refusal or failed connection takes an instance out for 2 s. When all are out, Envoy tries them all the same.
+      # One refusal or failed connection takes an instance out for 2 s, unless it is the last.
       outlier_detection: &out_of_rotation
         consecutive_5xx: 1
-        max_ejection_percent: 100
+        max_ejection_percent: 99
         base_ejection_time: 2s
         max_ejection_time: 2s
         interval: 1s
@@ -176,6 +178,18 @@ static_resources:
       typed_extension_protocol_options: &to_instances
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          http_filters:
+            - name: envoy.filters.http.header_mutation
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+                mutations:
+                  # Names the service that the entry is for, if it has a sidecar. One of another service refuses.
+                  request_mutations:
+                    - remove: x-lameduck-service
+                    - append: { header: { key: x-lameduck-service, value: "%UPSTREAM_METADATA(lameduck:service)%" } }
+            - name: envoy.filters.http.upstream_codec
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
           # Of all replies, only a refusal counts against an instance. An app's own errors do not.
           outlier_detection:
             error_matcher:
@@ -198,6 +212,33 @@ static_resources:
                   typed_config:
                     "@type": type.googleapis.com/envoy.extensions.http.header_formatters.preserve_case.v3.PreserveCaseFormatterConfig
                     forward_reason_phrase: true
+      # An entry that says that it has a sidecar is used only while a sidecar of its service answers at its address.
+      health_checks: &identify
+        - interval: 1s
+          no_traffic_interval: 5s
+          unhealthy_interval: 0.25s
+          unhealthy_edge_interval: 0.25s
+          timeout: 3s
+          unhealthy_threshold: 1
+          healthy_threshold: 1
+          http_health_check:
+            host: localhost
+            path: /
+            method: OPTIONS
+            request_headers_to_add:
+              - header: { key: x-lameduck-identify, value: "1" }
+              - header: { key: x-lameduck-service, value: "%UPSTREAM_METADATA(lameduck:service)%" }
+              # An older sidecar then answers by itself.
+              - header: { key: x-lameduck-relayed, value: check }
+            # `lameduck-sidecar`, in hexadecimal.
+            receive: [{ text: 6c616d656475636b2d73696465636172 }]
+      ignore_health_on_host_removal: true
+      common_lb_config: &no_panic
+        # By default, Envoy tries the failed ones too once they are many.
+        healthy_panic_threshold: { value: 0 }
+        ignore_new_hosts_until_first_hc: true
+        # By default, the workers hear of a check's result a second late.
+        update_merge_window: 0s
 
     - name: payments
       type: EDS
@@ -206,6 +247,9 @@ static_resources:
       circuit_breakers: *limits
       outlier_detection: *out_of_rotation
       typed_extension_protocol_options: *to_instances
+      health_checks: *identify
+      ignore_health_on_host_removal: true
+      common_lb_config: *no_panic
 
     # Each service holds one poll, and the default limit is 1,024.
     - name: discovery

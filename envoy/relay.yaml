@@ -76,6 +76,9 @@ static_resources:
                         - append:
                             header: { key: x-lameduck-peer, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
                             append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                        # A sibling without a sidecar may copy this into its reply, which would be sent again.
+                        - remove: x-lameduck-refused
+                        - remove: x-lameduck-hop-refused
                         # Only the gate may ask for a relay.
                         - remove: x-lameduck-relay
                         - remove: x-lameduck-waiting
@@ -87,7 +90,7 @@ static_resources:
                         - &say_unreachable { header: { key: x-lameduck-refused, value: unreachable } }
                         - &say_retry { header: { key: retry-after, value: "1" } }
                 route_config:
-                  request_headers_to_remove: [x-lameduck-relay]
+                  request_headers_to_remove: [x-lameduck-relay, x-lameduck-service]
                   virtual_hosts:
                     - name: app
                       domains: ["*"]
@@ -95,8 +98,31 @@ static_resources:
                       request_body_buffer_limit: 1048576
                       response_headers_to_remove: [x-lameduck-hop-refused]
                       routes:
+                        # Addresses are reused, so a sibling or a gateway may mean another service that was here before.
+                        - match:
+                            prefix: /
+                            headers:
+                              - { name: x-lameduck-service, present_match: true }
+                              - { name: x-lameduck-service, string_match: { exact: s1529ed0f44f78b3a }, invert_match: true }
+                          typed_per_filter_config:
+                            lameduck: { "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true }
+                          response_headers_to_add: [{ header: { key: x-lameduck-refused, value: misdirected } }]
+                          direct_response: { status: 503, body: { inline_string: "another service has this address now\n" } }
+                        # Their health check asks whether the sidecar of a registry's entry is still here.
+                        - match:
+                            prefix: /
+                            headers:
+                              - { name: x-lameduck-identify, present_match: true }
+                              - { name: ":method", string_match: { exact: OPTIONS } }
+                          typed_per_filter_config:
+                            lameduck: { "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true }
+                          direct_response: { status: 200, body: { inline_string: "lameduck-sidecar" } }
                         # A leaving sibling asks whether this gate is open. A closed one has refused by now.
-                        - match: { prefix: /, headers: [{ name: x-lameduck-relayed, string_match: { exact: check } }] }
+                        - match:
+                            prefix: /
+                            headers:
+                              - { name: x-lameduck-relayed, string_match: { exact: check } }
+                              - { name: ":method", string_match: { exact: OPTIONS } }
                           direct_response: { status: 204 }
 
                         # What a cold app is spared. It still gets the request if no sibling takes it.
@@ -110,16 +136,15 @@ static_resources:
                             - &append_caller
                               header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
                           # An app that copies a refusal from its own upstream must not have the request sent again.
-                          # So of the app and the hop, only the hop can refuse.
                           response_headers_to_remove: [x-lameduck-refused]
-                          response_headers_to_add: &refusal_of_hop
-                            - header: { key: x-lameduck-refused, value: "%RESP(x-lameduck-hop-refused)%" }
                           route:
                             cluster: hop_then_app
                             timeout: 0s
                             retry_policy:
                               retry_on: retriable-headers
-                              retriable_headers: &hop_refused [{ name: x-lameduck-hop-refused, present_match: true }]
+                              # The cluster puts the name of the endpoint first, so an app cannot pass for the hop.
+                              retriable_headers: &hop_refused
+                                - { name: x-lameduck-hop-refused, string_match: { safe_regex: { regex: "hop:.+" } } }
                               retry_back_off: { base_interval: 0.001s }
                               retry_priority: &next_priority
                                 name: envoy.retry_priorities.previous_priorities
@@ -140,7 +165,7 @@ static_resources:
                             timeout: 0s
                             retry_policy:
                               retry_on: retriable-headers
-                              retriable_headers: *hop_refused
+                              retriable_headers: [{ name: x-lameduck-hop-refused, present_match: true }]
                               # The gate paces these, and ends them after gate.stall_timeout.
                               num_retries: 10000
                               retry_back_off: { base_interval: 0.001s, max_interval: 0.02s }
@@ -196,15 +221,15 @@ static_resources:
                             - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
                               append_action: ADD_IF_ABSENT
                           response_headers_to_remove: [x-lameduck-refused]
-                          response_headers_to_add: *refusal_of_hop
                           route: &covered_local
                             cluster: app_then_hop
                             timeout: 0s
                             retry_policy: &crash_cover
                               retry_on: connect-failure,reset-before-request,retriable-headers
                               retriable_headers: *hop_refused
-                              # Together about 2 s, in which a stale list is read anew.
-                              num_retries: 15
+                              # Together about 2 s, in which a stale list is read anew. The number is even, so that
+                              # the last attempt is the app's, whose failure Envoy marks as one to retry.
+                              num_retries: 16
                               retry_back_off: { base_interval: 0.001s, max_interval: 0.5s }
                               retry_priority: *next_priority
                         - name: lameduck_stream
@@ -212,19 +237,16 @@ static_resources:
                           request_headers_to_remove: *own_headers
                           request_headers_to_add: [*append_caller]
                           response_headers_to_remove: [x-lameduck-refused]
-                          response_headers_to_add: *refusal_of_hop
                           route: &covered { cluster: app_remote_then_hop, timeout: 0s, retry_policy: *crash_cover }
                         - match: { prefix: /, headers: [*local] }
                           request_headers_to_remove: *own_headers
                           request_headers_to_add: *name_caller
                           response_headers_to_remove: [x-lameduck-refused]
-                          response_headers_to_add: *refusal_of_hop
                           route: *covered_local
                         - match: { prefix: / }
                           request_headers_to_remove: *own_headers
                           request_headers_to_add: [*append_caller]
                           response_headers_to_remove: [x-lameduck-refused]
-                          response_headers_to_add: *refusal_of_hop
                           route: *covered
                 http_filters: &gate
                   - name: lameduck
@@ -253,6 +275,7 @@ static_resources:
                               service: orders
                               ip: "${INSTANCE_IP}"
                               port: 8080
+                              metadata: { lameduck_service: s1529ed0f44f78b3a }
                             gate: { starting: relay, unready: relay, draining: relay }
                             drain: { wait_with_sibling: 0s }
                             hooks:
@@ -298,7 +321,7 @@ static_resources:
                 server_header_transformation: PASS_THROUGH
                 generate_request_id: false
                 forward_client_cert_details: ALWAYS_FORWARD_ONLY
-                # A refusal leaves here under a name that no app ever sees, and so cannot copy.
+                # A refusal leaves here under a name of its own, which is taken out of every reply that comes in.
                 local_reply_config: &unreachable_in_hop
                   mappers:
                     - filter: *unreachable
@@ -316,6 +339,7 @@ static_resources:
                           request_headers_to_add: &count_the_hop
                             - header: { key: x-lameduck-relayed, value: "1%REQ(x-lameduck-relayed)%" }
                               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                          response_headers_to_remove: [x-lameduck-hop-refused]
                           response_headers_to_add: &refusal_of_sibling
                             - header: { key: x-lameduck-hop-refused, value: "%RESP(x-lameduck-refused)%" }
                           route: &to_siblings
@@ -390,27 +414,28 @@ static_resources:
                       routes:
                         - match: *relayed_by_gate
                           request_headers_to_add: *count_the_hop
+                          response_headers_to_remove: [x-lameduck-hop-refused]
                           response_headers_to_add: *refusal_of_sibling
                           route: *to_siblings
                         - name: lameduck_stream_local
                           match: { prefix: /, headers: [*event_stream, *local] }
                           request_headers_to_remove: *own_headers
-                          response_headers_to_remove: [x-lameduck-refused]
+                          response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
                           route: { cluster: app, timeout: 0s }
                         - name: lameduck_stream
                           match: { prefix: /, headers: [*event_stream] }
                           request_headers_to_remove: *own_headers
-                          response_headers_to_remove: [x-lameduck-refused]
+                          response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
                           route: { cluster: app_remote, timeout: 0s }
                         - name: local
                           match: { prefix: /, headers: [*local] }
                           request_headers_to_remove: *own_headers
-                          response_headers_to_remove: [x-lameduck-refused]
+                          response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
                           route: { cluster: app, timeout: 0s }
                         - name: remote
                           match: { prefix: /, headers: [] }
                           request_headers_to_remove: *own_headers
-                          response_headers_to_remove: [x-lameduck-refused]
+                          response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
                           route: { cluster: app_remote, timeout: 0s }
                 http_filters: *gate
 
@@ -521,7 +546,41 @@ static_resources:
     - name: app_then_hop
       connect_timeout: 130s
       circuit_breakers: *no_limits
-      typed_extension_protocol_options: *same_protocol
+      typed_extension_protocol_options: &with_hop
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          http_filters:
+            - name: envoy.filters.http.header_mutation
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+                mutations:
+                  # A retry goes by a reply's headers alone, so they must show whether the app or the hop sent it.
+                  response_mutations:
+                    - append:
+                        header:
+                          key: x-lameduck-hop-refused
+                          value: "%UPSTREAM_METADATA(lameduck:endpoint)%:%RESP(x-lameduck-hop-refused)%"
+                        append_action: OVERWRITE_IF_EXISTS
+            - name: envoy.filters.http.upstream_codec
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
+          common_http_protocol_options:
+            # Below any server's keep-alive, or a request could meet a connection that the server is closing.
+            # An idle_timeout would do, but Envoy 1.36 applies that to a connect that waits for a busy app too.
+            max_connection_duration: 0.25s
+            max_headers_count: 10000
+            max_response_headers_kb: 1024
+          # HTTP/2 and gRPC go on as they came.
+          use_downstream_protocol_config:
+            http2_protocol_options: {}
+            http_protocol_options:
+              enable_trailers: true
+              header_key_format:
+                stateful_formatter:
+                  name: preserve_case
+                  typed_config:
+                    "@type": type.googleapis.com/envoy.extensions.http.header_formatters.preserve_case.v3.PreserveCaseFormatterConfig
+                    forward_reason_phrase: true
       load_assignment:
         cluster_name: app_then_hop
         endpoints: &app_then_hop
@@ -529,18 +588,19 @@ static_resources:
           - priority: 1
             lb_endpoints: &hop
               - endpoint: { address: { envoy_internal_address: { server_listener_name: hop } } }
+                metadata: { filter_metadata: { lameduck: { endpoint: hop } } }
 
     - name: app_remote_then_hop
       connect_timeout: 130s
       circuit_breakers: *no_limits
-      typed_extension_protocol_options: *same_protocol
+      typed_extension_protocol_options: *with_hop
       upstream_bind_config: *as_remote
       load_assignment: { cluster_name: app_remote_then_hop, endpoints: *app_then_hop }
 
     - name: hop_then_app
       connect_timeout: 130s
       circuit_breakers: *no_limits
-      typed_extension_protocol_options: *same_protocol
+      typed_extension_protocol_options: *with_hop
       upstream_bind_config: *as_remote
       load_assignment:
         cluster_name: hop_then_app
@@ -564,10 +624,10 @@ static_resources:
       # A sibling's Envoy accepts at once however busy its app is, and a failed connect is tried elsewhere.
       connect_timeout: 1s
       circuit_breakers: *no_limits
-      # One refusal or failed connection takes an instance out for 2 s. When all are out, Envoy tries them all the same.
+      # One refusal or failed connection takes an instance out for 2 s, unless it is the last.
       outlier_detection: &out_of_rotation
         consecutive_5xx: 1
-        max_ejection_percent: 100
+        max_ejection_percent: 99
         base_ejection_time: 2s
         max_ejection_time: 2s
         interval: 1s
@@ -575,6 +635,18 @@ static_resources:
       typed_extension_protocol_options: &to_instances
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          http_filters:
+            - name: envoy.filters.http.header_mutation
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+                mutations:
+                  # Names the service that the entry is for, if it has a sidecar. One of another service refuses.
+                  request_mutations:
+                    - remove: x-lameduck-service
+                    - append: { header: { key: x-lameduck-service, value: "%UPSTREAM_METADATA(lameduck:service)%" } }
+            - name: envoy.filters.http.upstream_codec
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
           # Of all replies, only a refusal counts against an instance. An app's own errors do not.
           outlier_detection:
             error_matcher:
@@ -597,6 +669,33 @@ static_resources:
                   typed_config:
                     "@type": type.googleapis.com/envoy.extensions.http.header_formatters.preserve_case.v3.PreserveCaseFormatterConfig
                     forward_reason_phrase: true
+      # An entry that says that it has a sidecar is used only while a sidecar of its service answers at its address.
+      health_checks: &identify
+        - interval: 1s
+          no_traffic_interval: 1s
+          unhealthy_interval: 0.25s
+          unhealthy_edge_interval: 0.25s
+          timeout: 3s
+          unhealthy_threshold: 1
+          healthy_threshold: 1
+          http_health_check:
+            host: localhost
+            path: /
+            method: OPTIONS
+            request_headers_to_add:
+              - header: { key: x-lameduck-identify, value: "1" }
+              - header: { key: x-lameduck-service, value: "%UPSTREAM_METADATA(lameduck:service)%" }
+              # An older sidecar then answers by itself.
+              - header: { key: x-lameduck-relayed, value: check }
+            # `lameduck-sidecar`, in hexadecimal.
+            receive: [{ text: 6c616d656475636b2d73696465636172 }]
+      ignore_health_on_host_removal: true
+      common_lb_config: &no_panic
+        # By default, Envoy tries the failed ones too once they are many.
+        healthy_panic_threshold: { value: 0 }
+        ignore_new_hosts_until_first_hc: true
+        # By default, the workers hear of a check's result a second late.
+        update_merge_window: 0s
       eds_cluster_config:
         eds_config:
           # Listeners start after clusters, so there is no answer to wait for.

@@ -63,10 +63,11 @@ static_resources:
                         - append:
                             header: { key: x-lameduck-peer, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
                             append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                        # A sibling without a sidecar may copy this into its reply, which would be sent again.
+                        - remove: x-lameduck-refused
+                        - remove: x-lameduck-hop-refused
                 route_config:
-                  request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed]
-                  # An app that copies a refusal from its own upstream must not make a caller send the request again.
-                  response_headers_to_remove: [x-lameduck-refused]
+                  request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed, x-lameduck-service]
                   virtual_hosts:
                     - name: app
                       domains: ["*"]
@@ -74,8 +75,31 @@ static_resources:
                       request_body_buffer_limit: 16777216
                       # No route has a timeout: Envoy's default of 15 s would fail requests that the app would finish.
                       routes:
+                        # Addresses are reused, so a sibling or a gateway may mean another service that was here before.
+                        - match:
+                            prefix: /
+                            headers:
+                              - { name: x-lameduck-service, present_match: true }
+                              - { name: x-lameduck-service, string_match: { exact: s1529ed0f44f78b3a }, invert_match: true }
+                          typed_per_filter_config:
+                            lameduck: { "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true }
+                          response_headers_to_add: [{ header: { key: x-lameduck-refused, value: misdirected } }]
+                          direct_response: { status: 503, body: { inline_string: "another service has this address now\n" } }
+                        # Their health check asks whether the sidecar of a registry's entry is still here.
+                        - match:
+                            prefix: /
+                            headers:
+                              - { name: x-lameduck-identify, present_match: true }
+                              - { name: ":method", string_match: { exact: OPTIONS } }
+                          typed_per_filter_config:
+                            lameduck: { "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true }
+                          direct_response: { status: 200, body: { inline_string: "lameduck-sidecar" } }
                         # A leaving sibling asks whether this gate is open. A closed one has refused by now.
-                        - match: { prefix: /, headers: [{ name: x-lameduck-relayed, string_match: { exact: check } }] }
+                        - match:
+                            prefix: /
+                            headers:
+                              - { name: x-lameduck-relayed, string_match: { exact: check } }
+                              - { name: ":method", string_match: { exact: OPTIONS } }
                           direct_response: { status: 204 }
                         # A drain closes the streams of a route named lameduck_stream… early, as it does WebSockets.
                         - name: lameduck_stream_local
@@ -88,17 +112,22 @@ static_resources:
                           request_headers_to_add: &app_name_caller
                             - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
                               append_action: ADD_IF_ABSENT
+                          # An app that copies a refusal from its own upstream must not make a caller send the request again.
+                          response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
                           route: { cluster: app, timeout: 0s }
                         - name: lameduck_stream
                           match: { prefix: /, headers: [*app_sse] }
                           request_headers_to_add: &app_append_caller
                             - header: { key: x-forwarded-for, value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%" }
+                          response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
                           route: { cluster: app_remote, timeout: 0s }
                         - match: { prefix: /, headers: [*app_local] }
                           request_headers_to_add: *app_name_caller
+                          response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
                           route: { cluster: app, timeout: 0s }
                         - match: { prefix: / }
                           request_headers_to_add: *app_append_caller
+                          response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
                           route: { cluster: app_remote, timeout: 0s }
                 http_filters:
                   - name: lameduck
@@ -127,6 +156,7 @@ static_resources:
                               service: orders
                               ip: "${INSTANCE_IP}"
                               port: 8080
+                              metadata: { lameduck_service: s1529ed0f44f78b3a }
                             hooks:
                               serving: [{ cluster: admin, path: /healthcheck/ok, timeout: 1s }]
                               leaving: [{ cluster: admin, path: /healthcheck/fail, timeout: 1s }]

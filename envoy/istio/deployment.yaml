@@ -19,7 +19,7 @@ spec:
     metadata:
       labels:
         app: orders
-        lameduck/revision: d399939e6d
+        lameduck/revision: b583b73cbd
         sidecar.istio.io/inject: "true"
       annotations:
         lameduck/original: "{\"annotations\":[\"sidecar.istio.io/rewriteAppHTTPProbers\",\"sidecar.istio.io/componentLogLevel\",\"traffic.sidecar.istio.io/excludeInboundPorts\"],\"grace\":30,\"registers\":true}"
@@ -148,14 +148,14 @@ spec:
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
 metadata:
-  name: orders-lameduck-gate-d399939e6d
+  name: orders-lameduck-gate-b583b73cbd
   annotations:
     argocd.argoproj.io/compare-options: IgnoreExtraneous
     argocd.argoproj.io/sync-options: Prune=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
-    lameduck/revision: d399939e6d
+    lameduck/revision: b583b73cbd
     lameduck/workload: orders
   namespace: default
 spec:
@@ -191,7 +191,7 @@ spec:
       siblings: route
   selector:
     matchLabels:
-      lameduck/revision: d399939e6d
+      lameduck/revision: b583b73cbd
   url: oci://registry.example.com/lameduck-sidecar:0.2.0
   vmConfig:
     env:
@@ -201,14 +201,14 @@ spec:
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
 metadata:
-  name: orders-lameduck-control-d399939e6d
+  name: orders-lameduck-control-b583b73cbd
   annotations:
     argocd.argoproj.io/compare-options: IgnoreExtraneous
     argocd.argoproj.io/sync-options: Prune=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
-    lameduck/revision: d399939e6d
+    lameduck/revision: b583b73cbd
     lameduck/workload: orders
   namespace: default
 spec:
@@ -221,7 +221,7 @@ spec:
     role: control
   selector:
     matchLabels:
-      lameduck/revision: d399939e6d
+      lameduck/revision: b583b73cbd
   url: oci://registry.example.com/lameduck-sidecar:0.2.0
   vmConfig:
     env:
@@ -231,14 +231,14 @@ spec:
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
 metadata:
-  name: orders-lameduck-proxy-d399939e6d
+  name: orders-lameduck-proxy-b583b73cbd
   annotations:
     argocd.argoproj.io/compare-options: IgnoreExtraneous
     argocd.argoproj.io/sync-options: Prune=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
-    lameduck/revision: d399939e6d
+    lameduck/revision: b583b73cbd
     lameduck/workload: orders
   namespace: default
 spec:
@@ -340,6 +340,9 @@ spec:
           - name: x-lameduck-relayed
             string_match:
               exact: check
+          - name: ":method"
+            string_match:
+              exact: OPTIONS
           prefix: /
   - applyTo: HTTP_ROUTE
     match:
@@ -430,7 +433,7 @@ spec:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
               http_filters:
-              - name: extensions.istio.io/wasmplugin/default.orders-lameduck-control-d399939e6d
+              - name: extensions.istio.io/wasmplugin/default.orders-lameduck-control-b583b73cbd
                 config_discovery:
                   config_source:
                     ads: {}
@@ -464,7 +467,7 @@ spec:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
               http_filters:
-              - name: extensions.istio.io/trafficextension/default.orders-lameduck-control-d399939e6d~istio-translated-wasmplugin
+              - name: extensions.istio.io/trafficextension/default.orders-lameduck-control-b583b73cbd~istio-translated-wasmplugin
                 config_discovery:
                   config_source:
                     ads: {}
@@ -513,4 +516,4 @@ spec:
               stat_prefix: lameduck_health
   workloadSelector:
     labels:
-      lameduck/revision: d399939e6d
+      lameduck/revision: b583b73cbd

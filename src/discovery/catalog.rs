@@ -61,6 +61,8 @@ pub(super) struct Endpoint {
     pub warming: bool,
     /// A lower one comes first.
     pub lane: u8,
+    /// What its sidecar answers to, if it says that it has one. Letters and digits only.
+    pub service_id: Option<String>,
 }
 
 impl EndpointList {

@@ -1,7 +1,6 @@
 //! Holds Envoy's EDS polls until their lists change.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use serde::Deserialize;
 
@@ -200,8 +199,7 @@ fn discovery_response(service: &str, list: &EndpointList, spares_cold: bool) -> 
     let mut ranks = BTreeMap::<_, Vec<_>>::new();
     list.endpoints.iter().for_each(|endpoint| ranks.entry(rank(endpoint)).or_default().push(endpoint));
     let groups = ranks.into_values().enumerate().map(|(priority, group)| {
-        let endpoints: Vec<_> =
-            group.iter().map(|endpoint| lb_endpoint(endpoint.ip, endpoint.port, endpoint.weight)).collect();
+        let endpoints: Vec<_> = group.into_iter().map(lb_endpoint).collect();
         format!(r#"{{"priority":{priority},"lb_endpoints":[{}]}}"#, endpoints.join(","))
     });
     format!(
@@ -213,8 +211,13 @@ fn discovery_response(service: &str, list: &EndpointList, spares_cold: bool) -> 
 }
 
 /// Written as text: a tree of JSON values for thousands of endpoints would grow the VM's memory for good.
-fn lb_endpoint(ip: IpAddr, port: u16, weight: u32) -> String {
+fn lb_endpoint(Endpoint { ip, port, weight, service_id, .. }: &Endpoint) -> String {
+    // Only a sidecar can answer Envoy's health check.
+    let (check, metadata) = match service_id {
+        Some(id) => ("", format!(r#","metadata":{{"filter_metadata":{{"lameduck":{{"service":"{id}"}}}}}}"#)),
+        None => (r#","health_check_config":{"disable_active_health_check":true}"#, String::new()),
+    };
     format!(
-        r#"{{"endpoint":{{"address":{{"socket_address":{{"address":"{ip}","port_value":{port}}}}}}},"load_balancing_weight":{weight}}}"#
+        r#"{{"endpoint":{{"address":{{"socket_address":{{"address":"{ip}","port_value":{port}}}}}{check}}},"load_balancing_weight":{weight}{metadata}}}"#
     )
 }

@@ -8,7 +8,7 @@ use super::watch::{Endpoints, Watch};
 use crate::config::Config;
 use crate::effect::Ticket;
 use crate::http::CallResult;
-use crate::registry::{Host, Link, Meaning, Query, Sent, parse_ip};
+use crate::registry::{Host, Link, Meaning, Query, SERVICE_KEY, Sent, parse_ip};
 use crate::shared::{Candidate, Store, VACANCY_INTERVAL};
 use crate::step::{LastError, Step};
 use crate::{Millis, SECOND};
@@ -232,7 +232,10 @@ impl ListReader {
             self.has_own_entry |= is_own;
             let lane = config.own_instance().map_or(Some(0), |own| lane_of(&host, own, &config.relay));
             if let Some(lane) = lane.filter(|_| port != 0 && !is_own) {
-                endpoints.insert((ip, port), Endpoint { ip, port, weight, warming: host.warming, lane });
+                let is_id =
+                    |id: &&String| (1..=64).contains(&id.len()) && id.bytes().all(|it| it.is_ascii_alphanumeric());
+                let service_id = host.metadata.get(SERVICE_KEY).filter(is_id).cloned();
+                endpoints.insert((ip, port), Endpoint { ip, port, weight, warming: host.warming, lane, service_id });
             }
         }
         endpoints

@@ -14,6 +14,9 @@ pub(super) const WARMING_KEY: &str = "lameduck_warming";
 /// The exact weight of a cold instance, for lameduck's own gateways, where the registry takes only whole numbers.
 pub(super) const EXACT_WEIGHT_KEY: &str = "lameduck_weight";
 
+/// Says that a sidecar answers at the entry's address, and under which id it takes requests for this service.
+pub const SERVICE_KEY: &str = "lameduck_service";
+
 /// A registry and the way in. It has no `Debug`, because it holds secrets.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Server {

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use direct::{list_instances, try_write};
 pub(crate) use instance::{Credentials, Listing, Presence, Sighting, same_entry};
-pub use instance::{Host, Instance, Server, WarmupBy};
+pub use instance::{Host, Instance, SERVICE_KEY, Server, WarmupBy};
 pub(crate) use link::{Link, Sent, backoff};
 pub(crate) use trust::Trust;
 

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use lameduck::registry::{Instance, SERVICE_KEY, Server};
 use minijinja::value::ViaDeserialize;
 use minijinja::{Environment, UndefinedBehavior, context};
 use serde_json::{Value, json};
@@ -46,6 +47,14 @@ pub fn envoy_config(settings: &Settings, module: &Path) -> Result<String> {
         // The relay's routes know these paths anyway.
         json_patch::merge(&mut filter, &json!({ "gate": { "bypass": null } }));
     }
+    let service_ids: Vec<_> = settings.config.registrations().map(service_id).collect();
+    let sections = match filter.get_mut("registry") {
+        Some(Value::Array(sections)) => sections.iter_mut().collect(),
+        section => Vec::from_iter(section),
+    };
+    for (section, id) in sections.into_iter().zip(&service_ids) {
+        section["metadata"][SERVICE_KEY] = json!(id);
+    }
     let mut services: Vec<_> = settings.routes.iter().map(|route| &route.service).collect();
     services.sort();
     services.dedup();
@@ -65,8 +74,16 @@ pub fn envoy_config(settings: &Settings, module: &Path) -> Result<String> {
         control,
         bypass,
         services,
+        service_ids,
     };
     Ok(environment()?.get_template(if settings.is_gateway() { "gateway" } else { "sidecar" })?.render(values)?)
+}
+
+/// Tells a service from every other, in its entry and in the requests that are meant for it.
+fn service_id((server, instance): (&Server, &Instance)) -> String {
+    let name = json!([server.kind, server.namespace, server.group, instance.service]).to_string();
+    let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
+    digest.as_ref().iter().take(8).fold("s".into(), |id, byte| format!("{id}{byte:02x}"))
 }
 
 /// The same as JSON, which is what Envoy takes a file for whose name does not end in `.yaml`.

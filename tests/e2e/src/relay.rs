@@ -25,6 +25,7 @@ impl Sidecar {
     pub fn wait_for_siblings(&self, count: u64) {
         let known = || self.envoy.stat("cluster.siblings.membership_total");
         wait::until_seen(&format!("Envoy knows {count} siblings"), known, |known| *known == count);
+        self.envoy.wait_for_first_health_checks();
     }
 }
 
@@ -73,6 +74,14 @@ impl Gateway {
             || self.weights(service),
             |seen| seen.len() == expected.len() && expected.iter().all(|address| seen.contains_key(address)),
         );
+        self.envoy.wait_for_first_health_checks();
+    }
+}
+
+impl Envoy {
+    fn wait_for_first_health_checks(&self) {
+        let is_pending = || http::get(&self.admin_url("/clusters")).text().contains("pending_active_hc");
+        wait::until("Envoy has checked each new instance", || !is_pending());
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use axum::body::{Body, Bytes};
 use axum::extract::ws::WebSocketUpgrade;
 use axum::extract::{DefaultBodyLimit, Query, State};
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post};
 use axum::serve::ListenerExt;
@@ -50,6 +50,10 @@ struct Work {
     ms: u64,
     /// Wait for `POST /test/release`.
     hold: bool,
+    /// Copy the request's `x-` headers into the reply.
+    echo: bool,
+    /// `NAME:VALUE`, a header to add to the reply.
+    say: Option<String>,
 }
 
 /// Counts a request as active, also if its client leaves.
@@ -77,7 +81,12 @@ async fn work(State(service): Shared, Query(work): Query<Work>, headers: HeaderM
     let marks: serde_json::Map<_, _> =
         marks.map(|(name, value)| (name.to_string(), json!(value.to_str().ok()))).collect();
     let report = json!({ "bytes": body.len(), "checksum": harness::app::checksum(&body), "marks": marks });
-    ([("x-app", service.port.to_string())], report.to_string()).into_response()
+    let echoed = headers.iter().filter(|(name, _)| work.echo && name.as_str().starts_with("x-"));
+    let mut extra: HeaderMap = echoed.map(|(name, value)| (name.clone(), value.clone())).collect();
+    if let Some((name, value)) = work.say.as_ref().and_then(|header| header.split_once(':')) {
+        extra.append(HeaderName::try_from(name).unwrap(), value.parse().unwrap());
+    }
+    ([("x-app", service.port.to_string())], extra, report.to_string()).into_response()
 }
 
 async fn events() -> impl IntoResponse {

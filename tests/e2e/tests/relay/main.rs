@@ -2,11 +2,13 @@
 
 mod crash;
 mod departures;
+mod forgery;
 mod hops;
 mod lanes;
 mod lists;
 mod requests;
 mod restart;
+mod strangers;
 mod waiting;
 mod warmup;
 
