@@ -9,7 +9,7 @@ use crate::metrics::{Counter, Gauge};
 pub enum Effect {
     /// Make the callout, and hand its result back with the ticket.
     Call(Ticket, Call),
-    /// Act on a request that is held or in flight.
+    /// Act on a request that waits or is in flight.
     Stream(StreamId, Verdict),
     Log(Level, String),
     Count(Counter, u64),

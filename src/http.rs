@@ -32,7 +32,8 @@ pub enum Verdict {
     Pass,
     /// Passed on with [`RELAY_HEADER`] set for this reason, which selects the route to a sibling.
     Relay(&'static str),
-    /// Held; an [`Effect::Stream`](crate::effect::Effect::Stream) follows unless the client leaves first.
+    /// No verdict yet, for a stalled request, a control call or a poll. An
+    /// [`Effect::Stream`](crate::effect::Effect::Stream) follows unless the client leaves first.
     Hold,
     Reset,
     Answer(Answer),

@@ -5,10 +5,10 @@ use serde::Deserialize;
 use super::readiness::Readiness;
 use super::registries::RegistrySections;
 use super::relay::RelayRules;
-use super::scalar::{Count, Flag, Method, Name, OneOrMany, Path, Span, Text, Token, any_case};
-use crate::SECOND;
+use super::role::Role;
+use super::scalar::{Count, Flag, Method, Name, OneOrMany, Path, Span, Text, Token, any_case, count, seconds};
+use super::warmup::Warmup;
 use crate::phase::Phase;
-use crate::registry::WarmupBy;
 
 /// The configuration of the lameduck filter.
 #[derive(Default, Deserialize)]
@@ -35,16 +35,6 @@ pub struct Document {
     pub control: Option<ControlSection>,
     pub discovery: DiscoverySection,
     pub hot_restart: Option<HotRestart>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Default, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    #[default]
-    Gate,
-    Control,
-    Discovery,
 }
 
 /// What a new request meets in each phase that is not open to all.
@@ -183,16 +173,6 @@ pub struct Hook {
     pub timeout: Span,
 }
 
-/// Raises a cold instance's share of the traffic over time.
-#[derive(Clone, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, expecting = "an object with duration")]
-pub struct Warmup {
-    pub duration: Span,
-    #[serde(default, deserialize_with = "any_case")]
-    pub by: WarmupBy,
-}
-
 #[derive(Default, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "an object")]
@@ -212,14 +192,6 @@ pub struct DiscoverySection {
     pub interval: Option<Span>,
     /// How long an empty list is doubted, and how long after a failed read the earlier instances are kept.
     pub empty_grace: Option<Span>,
-}
-
-pub(super) fn seconds<const N: u64>() -> Span {
-    Span(N * SECOND)
-}
-
-pub(super) fn count<const N: u32>() -> Count {
-    Count(N)
 }
 
 fn default_runtime_key() -> Name {

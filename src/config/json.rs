@@ -6,8 +6,9 @@ use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use super::{Document, SIZE_LIMIT};
+use super::Document;
 
+pub const SIZE_LIMIT: usize = 64 << 10;
 /// Some editors on Windows begin a file with it.
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

@@ -7,20 +7,24 @@ mod readiness;
 mod registries;
 mod registry;
 mod relay;
+mod role;
 mod scalar;
+mod warmup;
 
-pub use document::{Action, Document, GateRules, Hook, Hooks, HotRestart, Role, Trigger, Warmup};
+pub use document::{Action, Document, GateRules, Hook, Hooks, HotRestart, Trigger};
 pub use expand::Surroundings;
+pub use json::SIZE_LIMIT;
 pub use readiness::{ProbeKind, Readiness};
 pub use registries::Registry;
 pub use relay::{RelayRules, SiblingSource};
+pub use role::Role;
 pub use scalar::Span;
+pub use warmup::Warmup;
 
 use crate::problems::Problems;
 use crate::registry::{Instance, Server, WarmupBy};
 use crate::{DEFAULT_ID, Millis, SECOND, VERSION};
 
-pub const SIZE_LIMIT: usize = 64 << 10;
 /// The proxy may stop only once no caller has come for this long.
 pub(crate) const PROXY_QUIET: Millis = 2 * SECOND;
 /// What a removal and the last late callers may add to a wait.

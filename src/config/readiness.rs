@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::document::{count, seconds};
-use super::scalar::{Count, Flag, Name, OneOrMany, Path, Span, Text, Token};
+use super::scalar::{Count, Flag, Name, OneOrMany, Path, Span, Text, Token, count, seconds};
 use crate::http::without_query;
 use crate::problems::Problems;
 

@@ -171,3 +171,11 @@ pub(super) fn any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(deseriali
     let word = trimmed(&value).unwrap_or_default().to_ascii_lowercase();
     T::deserialize(word.as_str().into_deserializer())
 }
+
+pub(super) fn seconds<const N: u64>() -> Span {
+    Span(N * crate::SECOND)
+}
+
+pub(super) fn count<const N: u32>() -> Count {
+    Count(N)
+}

@@ -18,7 +18,7 @@ use crate::http::{Answer, Request, StreamId, Verdict};
 use crate::lifecycle::{HANDOVER_HEADER, Lifecycle};
 use crate::phase::Phase;
 use crate::shared::{
-    Record, ReportReader, Store, Topic, VACANCY_INTERVAL, WAKING_GRACE, leader_bell, lifecycle_key, state_news,
+    Record, ReportReader, Store, Topic, VACANCY_INTERVAL, WAKING_GRACE, leader_queue, lifecycle_key, state_news,
 };
 use crate::status::Status;
 use crate::step::Step;
@@ -92,7 +92,7 @@ impl ControlApi {
         });
         drop(reports);
         if let Some(latest) = self.waiters.values().rfind(|waiter| waiter.needs_reports) {
-            self.reports.ring_gates(store, now, |report| !latest.is_content_with(report, lifecycle.state.epoch));
+            self.reports.notify_gates(store, now, |report| !latest.is_content_with(report, lifecycle.state().epoch));
         }
     }
 
@@ -109,8 +109,8 @@ impl ControlApi {
 
     /// The leader and the gates with stalled requests act on the list of siblings.
     pub fn announce_siblings(&mut self, store: &dyn Store, now: Millis) {
-        store.ring(&leader_bell(&self.id));
-        self.reports.ring_awake_gates(store, now);
+        store.notify(&leader_queue(&self.id));
+        self.reports.notify_awake_gates(store, now);
     }
 
     /// Holds the call, or has the answer to give at once.
@@ -169,7 +169,7 @@ impl ControlApi {
     /// Applies the command, and makes the call wait for its goal.
     fn begin(&mut self, id: StreamId, route: Route, store: &dyn Store, step: &mut Step) -> Result<(), Answer> {
         let goal = match route {
-            Route::Ready if self.lifecycle.value.settings.probed => {
+            Route::Ready if self.lifecycle.value.machine.settings.probed => {
                 return Err(Answer::error(409, "the readiness probe owns the app-ready flag"));
             }
             Route::Drain(query) if !query.wait => Goal::Status(202),
@@ -187,17 +187,17 @@ impl ControlApi {
         }
         self.apply(store, step, |lifecycle, step| match route {
             Route::Ready => lifecycle.set_ready(step),
-            Route::Exited => lifecycle.set_exited(step),
+            Route::Exited => lifecycle.machine.set_exited(step),
             Route::Drain(query) if query.restart => lifecycle.drain_for_restart(step),
-            Route::Drain(_) => lifecycle.drain("POST /drain", step),
-            Route::Deregister => lifecycle.deregister(step),
-            Route::Resume => lifecycle.resume("POST /resume", step),
+            Route::Drain(_) => lifecycle.machine.drain("POST /drain", step),
+            Route::Deregister => lifecycle.machine.deregister(step),
+            Route::Resume => lifecycle.machine.resume("POST /resume", step),
             _ => {}
         })?;
         if route != Route::Status {
-            store.ring(&leader_bell(&self.id));
+            store.notify(&leader_queue(&self.id));
         }
-        let round = self.lifecycle.value.state.round;
+        let round = self.lifecycle.value.state().round;
         self.waiters.insert(id, Waiter { goal, since: step.now, round, needs_reports: goal.is_brief() });
         Ok(())
     }

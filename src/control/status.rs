@@ -6,11 +6,12 @@ use crate::status::{DrainStatus, HooksStatus, LateCaller, ReadinessStatus, Relay
 use crate::{Millis, SECOND, VERSION};
 
 pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> Status {
-    let Lifecycle { settings, probe, trigger, hooks, handover, siblings, registration, departure, .. } = lifecycle;
+    let Lifecycle { machine, trigger, handover, siblings, registration, .. } = lifecycle;
+    let (settings, probe, hooks) = (&machine.settings, &machine.probe, &machine.hooks);
     Status {
         version: VERSION.into(),
         phase: lifecycle.phase(),
-        app: lifecycle.state.app,
+        app: lifecycle.state().app,
         in_flight: reports.total(|report| report.in_flight) + handover.in_flight_in_old_process(now),
         stalled: reports.total(|report| report.stalled),
         relaying: reports.total(|report| report.relaying),
@@ -25,13 +26,13 @@ pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> S
             .then(|| RelayStatus { siblings: siblings.count, last_error: siblings.error.text.clone() }),
         trigger: TriggerStatus { set: trigger.is_set, last_error: trigger.error.text.clone() },
         hooks: HooksStatus { running: !hooks.is_idle(), failed: hooks.failed.clone() },
-        drain: departure.as_ref().map(|departure| drain(departure, lifecycle, reports, now)),
+        drain: machine.last_departure().map(|departure| drain(departure, lifecycle, reports, now)),
         error: None,
     }
 }
 
 fn drain(departure: &Departure, lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> DrainStatus {
-    let tally = reports.tally(lifecycle.state.round, departure.since);
+    let tally = reports.tally(lifecycle.state().round, departure.since);
     let removed_at = departure.removed_at.unwrap_or(departure.since);
     let late_callers = tally.callers.into_iter().map(|caller| {
         let tenths = caller.last_seen.saturating_sub(removed_at) / 100;

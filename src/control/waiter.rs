@@ -40,7 +40,7 @@ impl Waiter {
         reports: impl Fn() -> &'a Reports,
         now: Millis,
     ) -> Option<(u16, Option<&'static str>)> {
-        let (state, settings) = (&lifecycle.state, &lifecycle.settings);
+        let (state, settings) = (lifecycle.state(), &lifecycle.machine.settings);
         let has_waited = |span: Millis| now >= self.since + span;
         let is_stuck = |budget| has_waited(budget + BUDGET_SLACK);
         const STUCK: (u16, Option<&str>) = (504, Some("no gate is running to finish the drain"));

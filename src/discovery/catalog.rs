@@ -123,7 +123,7 @@ impl SharedLists {
     }
 
     /// Wakes the node that reads the lists.
-    pub(super) fn reader_bell(&self) -> String {
+    pub(super) fn reader_queue(&self) -> String {
         format!("{}.reader", self.key)
     }
 

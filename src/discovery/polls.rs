@@ -128,7 +128,7 @@ impl HeldPolls {
         let has_news = self.held.values().any(|poll| poll.is_news_to(&lists.catalog.value, step.now));
         self.has_new = has_news && !self.note_in_catalog(lists, store, step);
         if has_news {
-            store.ring(&lists.reader_bell());
+            store.notify(&lists.reader_queue());
         }
         let mut answered = 0;
         self.held.retain(|id, poll| {

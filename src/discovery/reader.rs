@@ -95,7 +95,7 @@ impl ListReader {
             return;
         }
         if is_new {
-            store.listen(&lists.reader_bell());
+            store.listen(&lists.reader_queue());
         }
         for service in lists.catalog.value.services.keys() {
             if !self.watches.contains_key(service) {

@@ -1,4 +1,4 @@
-//! How far the registry's word on one service is believed.
+//! Keeps one service's list steady through a restart of the registry.
 //!
 //! A registry that restarts is empty, and fills again one heartbeat at a time. Taken at its word, it would leave
 //! a service with no instance, and then send all its traffic to the first one that is back.

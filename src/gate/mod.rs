@@ -1,4 +1,4 @@
-//! One worker's gate: what a new request meets, and the requests that it holds or has let in.
+//! One worker's gate: what a new request meets, and the requests that it has stalled or let in.
 
 mod active;
 mod counts;
@@ -62,8 +62,8 @@ impl Gate {
         self.counts.bring_up_to_date(&state, config.drain.timeout, now);
     }
 
-    /// Until the next [`Gate::obey`], no request passes unseen.
-    pub fn doze(&mut self) {
+    /// Until the next [`Gate::obey`], every request reads the state first.
+    pub fn sleep(&mut self) {
         self.is_wide_open = false;
     }
 
@@ -145,7 +145,7 @@ impl Gate {
         self.state.phase() == Phase::Leaving
     }
 
-    /// Says whether others wait for this news: that a drain has one gate less to wait for, or that a place is free.
+    /// Says whether to report at once: a closed gate is now empty, or a stalled request has freed its place.
     pub fn on_stream_end(&mut self, id: StreamId) -> bool {
         self.was_used = true;
         if !self.second_looks.is_empty() {

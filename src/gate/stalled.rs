@@ -1,4 +1,4 @@
-//! The requests that a gate holds, and when time alone next releases one.
+//! The requests that are stalled at a gate, and when the next one is due.
 
 use std::collections::BTreeMap;
 
@@ -25,23 +25,23 @@ impl Stalled {
 #[derive(Default)]
 pub(super) struct StalledRequests {
     /// Stream ids rise, so this is the order of arrival.
-    held: BTreeMap<StreamId, Stalled>,
+    requests: BTreeMap<StreamId, Stalled>,
     pub next_due: Option<Millis>,
 }
 
 impl StalledRequests {
     pub fn insert(&mut self, id: StreamId, stalled: Stalled, now: Millis) {
         self.next_due = self.next_due.into_iter().chain([stalled.due(now)]).min();
-        self.held.insert(id, stalled);
+        self.requests.insert(id, stalled);
     }
 
     /// Says whether it was one of these.
     pub fn remove(&mut self, id: StreamId) -> bool {
-        self.held.remove(&id).is_some()
+        self.requests.remove(&id).is_some()
     }
 
     pub fn len(&self) -> usize {
-        self.held.len()
+        self.requests.len()
     }
 
     /// Takes out those that `judge` has a verdict for, a batch at most.
@@ -50,11 +50,11 @@ impl StalledRequests {
         mut judge: impl FnMut(StreamId, &Stalled) -> Option<Verdict>,
         now: Millis,
     ) -> Vec<(StreamId, Stalled, Verdict)> {
-        let verdicts = self.held.iter().filter_map(|(id, stalled)| Some((*id, judge(*id, stalled)?)));
+        let verdicts = self.requests.iter().filter_map(|(id, stalled)| Some((*id, judge(*id, stalled)?)));
         let verdicts: Vec<_> = verdicts.take(BATCH).collect();
         let released: Vec<_> =
-            verdicts.into_iter().filter_map(|(id, verdict)| Some((id, self.held.remove(&id)?, verdict))).collect();
-        let first_due = self.held.values().map(|stalled| stalled.due(now)).min();
+            verdicts.into_iter().filter_map(|(id, verdict)| Some((id, self.requests.remove(&id)?, verdict))).collect();
+        let first_due = self.requests.values().map(|stalled| stalled.due(now)).min();
         self.next_due = if released.len() == BATCH { Some(now) } else { first_due };
         released
     }

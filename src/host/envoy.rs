@@ -27,15 +27,15 @@ impl Store for Envoy {
     }
 
     /// A shared queue wakes the root context that registered it last.
-    fn listen(&self, bell: &str) {
-        _ = hostcalls::register_shared_queue(bell);
+    fn listen(&self, queue: &str) {
+        _ = hostcalls::register_shared_queue(queue);
     }
 
-    fn ring(&self, bell: &str) {
+    fn notify(&self, queue: &str) {
         // No id means this VM's own.
-        if let Ok(Some(queue)) = hostcalls::resolve_shared_queue("", bell) {
-            // So that many rings make one tick, and the queue of a dead VM does not grow.
-            take_ring(queue);
+        if let Ok(Some(queue)) = hostcalls::resolve_shared_queue("", queue) {
+            // Emptied first, so that many notifications make one tick, and the queue of a dead VM does not grow.
+            take_notification(queue);
             _ = hostcalls::enqueue_shared_queue(queue, Some(b"!"));
         }
     }
@@ -86,7 +86,7 @@ impl ReplyHead for Envoy {
 }
 
 /// Says whether there was one.
-pub fn take_ring(queue: u32) -> bool {
+pub fn take_notification(queue: u32) -> bool {
     matches!(hostcalls::dequeue_shared_queue(queue), Ok(Some(_)))
 }
 

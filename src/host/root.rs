@@ -6,7 +6,7 @@ use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::ContextType;
 
 use super::driver::Driver;
-use super::envoy::{Envoy, is_long_stream, take_ring};
+use super::envoy::{Envoy, is_long_stream, take_notification};
 use super::protobuf::struct_to_json;
 use super::stream::Stream;
 use super::wasi;
@@ -76,7 +76,7 @@ impl RootContext for Root {
     }
 
     fn on_queue_ready(&mut self, queue: u32) {
-        if take_ring(queue) {
+        if take_notification(queue) {
             self.on_tick();
         }
     }

@@ -7,11 +7,10 @@
 use log::Level;
 use serde::{Deserialize, Serialize};
 
-use super::Lifecycle;
 use crate::config::{Config, HotRestart};
 use crate::effect::Ticket;
 use crate::http::{Answer, Call, CallResult, REPLY_LIMIT, succeeded};
-use crate::shared::Reports;
+use crate::shared::{InstanceState, Reports};
 use crate::status::DrainOutcome;
 use crate::step::{LastError, Pending, Step};
 use crate::{Millis, SECOND};
@@ -63,6 +62,12 @@ struct HandoverReply {
     closed_in: Option<u64>,
 }
 
+/// What the process that has replaced this one does, and this one is to follow.
+pub(super) enum NewProcess {
+    IsClosed,
+    HasResumed,
+}
+
 impl Handover {
     pub fn is_replaced(&self) -> bool {
         self.is_replaced
@@ -95,39 +100,43 @@ impl Handover {
     fn old_process(&self, now: Millis) -> Option<&ProcessReport> {
         self.predecessor.as_ref().filter(|(heard_at, _)| now < heard_at + GONE_AFTER).map(|(_, report)| report)
     }
-}
 
-impl Lifecycle {
     /// `POST /handover`, from this process or from the one before it.
-    pub fn on_handover_call(&mut self, header: &str, now: Millis) -> Answer {
+    pub(super) fn on_call(&mut self, header: &str, state: InstanceState, now: Millis) -> Answer {
         let Ok(caller) = serde_json::from_str::<ProcessReport>(header) else {
             return Answer::error(400, "this route is for Envoy's own use in a hot restart");
         };
-        let born = self.handover.born;
-        if born.is_some() && caller.subject != self.handover.subject {
+        let born = self.born;
+        if born.is_some() && caller.subject != self.subject {
             return Answer::error(409, "this control listener belongs to another gate");
         }
         if born.is_some_and(|born| caller.born < born) {
-            self.handover.predecessor = Some((now, caller));
+            self.predecessor = Some((now, caller));
         }
-        Answer::json(200, &HandoverReply { born, closed_in: self.state.is_closed().then_some(self.state.round) })
+        Answer::json(200, &HandoverReply { born, closed_in: state.is_closed().then_some(state.round) })
     }
 
-    pub(super) fn advance_handover(&mut self, config: &Config, reports: &Reports, step: &mut Step) {
-        let Some(rules) = &config.hot_restart else { return self.handover = Handover::default() };
-        let outcome = self.current_departure().and_then(|departure| departure.outcome);
-        let handover = &mut self.handover;
-        handover.pending.take_if(|pending| step.now >= pending.lost_at);
-        if handover.pending.is_some() || step.now < handover.due {
+    /// `outcome` is that of the departure under way.
+    pub(super) fn advance(
+        &mut self,
+        config: &Config,
+        outcome: Option<DrainOutcome>,
+        is_calling_registry: bool,
+        reports: &Reports,
+        step: &mut Step,
+    ) {
+        let Some(rules) = &config.hot_restart else { return *self = Self::default() };
+        self.pending.take_if(|pending| step.now >= pending.lost_at);
+        if self.pending.is_some() || step.now < self.due {
             return;
         }
-        handover.subject = format!("{}:{}", config.id, config.own_instance().map_or(0, |instance| instance.port));
+        self.subject = format!("{}:{}", config.id, config.own_instance().map_or(0, |instance| instance.port));
         let report = ProcessReport {
-            subject: handover.subject.clone(),
-            born: *handover.born.get_or_insert(step.now),
-            has_yielded: handover.is_replaced && !self.registration.is_busy(),
+            subject: self.subject.clone(),
+            born: *self.born.get_or_insert(step.now),
+            has_yielded: self.is_replaced && !is_calling_registry,
             in_flight: reports.total(|report| report.in_flight),
-            drained: handover.followed_round.zip(outcome),
+            drained: self.followed_round.zip(outcome),
         };
         let prefix = rules.prefix.as_ref().map_or("", |prefix| prefix.0.trim_end_matches('/'));
         let call = Call::new("POST", format!("{prefix}/handover"))
@@ -135,41 +144,37 @@ impl Lifecycle {
             // A connection that is kept would go on leading to the old process.
             .with_header("connection", "close".into())
             .to(&rules.cluster.0, "localhost", SECOND);
-        handover.pending = Some(step.call(Call { body_limit: Some(REPLY_LIMIT), ..call }));
-        handover.due = step.now + if handover.is_replaced { INTERVAL_ONCE_REPLACED } else { INTERVAL };
+        self.pending = Some(step.call(Call { body_limit: Some(REPLY_LIMIT), ..call }));
+        self.due = step.now + if self.is_replaced { INTERVAL_ONCE_REPLACED } else { INTERVAL };
     }
 
-    pub(super) fn on_handover_result(
+    pub(super) fn on_result(
         &mut self,
         ticket: Ticket,
         result: &CallResult,
         rules: Option<&HotRestart>,
         step: &mut Step,
-    ) {
-        let handover = &mut self.handover;
-        let Some((_, rules)) = handover.pending.take_if(|pending| pending.ticket == ticket).zip(rules) else { return };
+    ) -> Option<NewProcess> {
+        let (_, rules) = self.pending.take_if(|pending| pending.ticket == ticket).zip(rules)?;
         let reply = succeeded(&rules.cluster.0, result).map(|reply| reply.json::<HandoverReply>());
         match reply {
-            Ok(Some(reply)) if reply.born > handover.born => self.follow_new_process(reply.closed_in, step),
+            Ok(Some(reply)) if reply.born > self.born => return self.follow_new_process(reply.closed_in, step),
             // The socket still leads to the old process.
-            Ok(Some(reply)) if reply.born.is_some() && reply.born < handover.born => {}
-            Ok(_) => _ = handover.listening_since.get_or_insert(step.now),
+            Ok(Some(reply)) if reply.born.is_some() && reply.born < self.born => {}
+            Ok(_) => _ = self.listening_since.get_or_insert(step.now),
             // The first call may come before the listener is up.
-            Err(_) if handover.listening_since.is_none() => handover.listening_since = Some(step.now),
-            Err(error) => handover.error.report("hot_restart", error, step),
+            Err(_) if self.listening_since.is_none() => self.listening_since = Some(step.now),
+            Err(error) => self.error.report("hot_restart", error, step),
         }
+        None
     }
 
-    fn follow_new_process(&mut self, closed_in: Option<u64>, step: &mut Step) {
-        if !std::mem::replace(&mut self.handover.is_replaced, true) {
+    fn follow_new_process(&mut self, closed_in: Option<u64>, step: &mut Step) -> Option<NewProcess> {
+        if !std::mem::replace(&mut self.is_replaced, true) {
             step.log(Level::Info, "a new Envoy process has taken over; leaving the registry to it".into());
-            self.handover.due = step.now;
+            self.due = step.now;
         }
-        let followed = std::mem::replace(&mut self.handover.followed_round, closed_in);
-        if closed_in.is_some() && !self.state.is_closed() {
-            self.close_at_once("the new process drains", step);
-        } else if closed_in.is_none() && followed.is_some() {
-            self.resume("the new process has resumed", step);
-        }
+        let followed = std::mem::replace(&mut self.followed_round, closed_in);
+        if closed_in.is_some() { Some(NewProcess::IsClosed) } else { followed.map(|_| NewProcess::HasResumed) }
     }
 }

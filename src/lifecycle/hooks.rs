@@ -3,12 +3,12 @@
 use log::Level;
 use serde::{Deserialize, Serialize};
 
-use super::Phase;
 use crate::Millis;
 use crate::config::Hooks;
 use crate::effect::Ticket;
 use crate::http::{Call, CallResult, Failure, succeeded, without_query};
 use crate::metrics::Counter;
+use crate::phase::Phase;
 use crate::status::HookCall;
 use crate::step::{Pending, Step};
 

@@ -1,4 +1,4 @@
-//! The state machine of one service instance.
+//! The lifecycle of one service instance.
 //!
 //! It lives whole in one shared record. Any node may apply a command or the result of its own callout;
 //! only the leader calls [`Lifecycle::advance`], which starts the callouts. So a new leader continues exactly
@@ -7,58 +7,45 @@
 mod departure;
 mod drain;
 mod entry;
+mod exposure;
 mod handover;
 mod hooks;
+mod machine;
 mod probe;
 mod probe_call;
-mod readiness;
 mod registration;
 mod settings;
 mod siblings;
-mod sight;
 mod trigger;
-mod upkeep;
 
-use log::Level;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use departure::Departure;
+use drain::{Decision, Drain};
 pub(crate) use handover::HANDOVER_HEADER;
+use handover::NewProcess;
+use machine::StateMachine;
 
 use crate::Millis;
-use crate::config::Config;
+use crate::config::{Config, DrainRules};
 use crate::effect::Ticket;
-use crate::http::CallResult;
+use crate::http::{Answer, CallResult};
 use crate::phase::{AppState, DepartureStage, Phase};
 use crate::registry::{Listing, Presence, WarmupBy};
 use crate::shared::{COLDEST, InstanceState, Lease, Reports, SiblingList, Stored};
 use crate::step::Step;
 
-const WATCHFUL_INTERVAL: Millis = 50;
+/// How often the leader ticks while it waits for something that has no exact time.
+const SHORT_INTERVAL: Millis = 50;
 
+/// Connects the state machine with the parts that talk to the outside, none of which knows another.
 #[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Lifecycle {
     pub lease: Lease,
-    #[serde(rename = "signal")]
-    pub state: InstanceState,
-    #[serde(rename = "terms")]
-    pub settings: settings::LeaderSettings,
-    /// Whether callers may have this instance in their caches, and no drain has waited for them.
-    exposed: bool,
-    /// Whether callers have found the instance in each registry since it last started or was taken out.
-    was_listed: bool,
-    /// Told by `POST /exited`, and true until the app is ready or the instance is resumed.
-    app_has_exited: bool,
-    /// When the instance was last removed while callers knew it.
-    last_removal: Option<Millis>,
-    /// Set through a restart in place, in which the gate holds or relays every request.
-    stays_listed_until: Option<Millis>,
-    /// The departure under way, or the last one that finished.
-    pub departure: Option<Departure>,
-    pub probe: probe::Probe,
+    #[serde(flatten)]
+    pub machine: StateMachine,
     pub trigger: trigger::TriggerWatch,
-    pub hooks: hooks::HookQueue,
     pub handover: handover::Handover,
     pub siblings: siblings::SiblingWatch,
     pub registration: registration::Registration,
@@ -71,15 +58,48 @@ impl Stored for Lifecycle {
 }
 
 impl Lifecycle {
+    pub fn state(&self) -> InstanceState {
+        self.machine.state()
+    }
+
     pub fn phase(&self) -> Phase {
-        self.state.phase()
+        self.state().phase()
     }
 
     pub fn is_healthy(&self) -> bool {
         self.phase() == Phase::Serving
-            && (self.was_listed || !self.registration.is_configured())
+            && (self.machine.exposure.was_listed() || !self.registration.is_configured())
             && !self.registration.is_withdrawing()
             && !self.registration.is_offline()
+    }
+
+    /// Whether the instance is out of the registry, and stays out until it comes back.
+    pub fn is_removed(&self) -> bool {
+        self.state().is_departing() && !self.machine.exposure.stays_listed() && self.registration.is_removed()
+    }
+
+    pub fn wait_left(&self, now: Millis) -> Option<Millis> {
+        self.drain_at(now)?.wait_left()
+    }
+
+    pub fn app_may_stop(&self, now: Millis) -> bool {
+        self.drain_at(now).is_some_and(|drain| drain.app_may_stop())
+    }
+
+    pub fn proxy_may_stop(&self, reports: &Reports, now: Millis) -> bool {
+        self.drain_at(now).is_some_and(|drain| drain.proxy_may_stop(reports))
+    }
+
+    pub fn set_ready(&mut self, step: &mut Step) {
+        self.machine.set_ready(self.trigger.is_set, step);
+    }
+
+    pub fn drain_for_restart(&mut self, step: &mut Step) {
+        self.machine.drain_for_restart(self.registration.is_configured(), step);
+    }
+
+    pub fn on_handover_call(&mut self, header: &str, now: Millis) -> Answer {
+        self.handover.on_call(header, self.machine.state(), now)
     }
 
     /// Whether [`Lifecycle::advance`] looks at the gates' reports now.
@@ -90,45 +110,46 @@ impl Lifecycle {
     /// When [`Lifecycle::advance`] has work next, unless a command, a result or a report comes first.
     pub fn next_due(&self, config: &Config, now: Millis) -> Millis {
         let calls = [
-            config.readiness.as_ref().map(|readiness| self.probe.next_due(readiness)),
+            config.readiness.as_ref().map(|readiness| self.machine.probe.next_due(readiness)),
             config.drain.trigger.as_ref().map(|_| self.trigger.next_due()),
             config.hot_restart.as_ref().map(|_| self.handover.next_due()),
-            self.hooks.next_due(),
-            self.stays_listed_until,
+            self.machine.hooks.next_due(),
+            self.machine.exposure.next_due(),
         ];
-        // A drain has many deadlines, and is short.
-        let drain = (self.is_draining() || self.handover.is_replaced()).then_some(now + WATCHFUL_INTERVAL);
+        // A drain has many deadlines and is short, so it is polled.
+        let drain = (self.machine.is_draining() || self.handover.is_replaced()).then_some(now + SHORT_INTERVAL);
         // What is due and was not done waits for something else, such as a call in flight.
         let dues = calls.into_iter().flatten().chain(self.registration.dues());
-        let dues = dues.map(|due| if due > now { due } else { now + WATCHFUL_INTERVAL });
+        let dues = dues.map(|due| if due > now { due } else { now + SHORT_INTERVAL });
         dues.chain(drain).fold(self.lease.renewal_due(), Millis::min)
     }
 
     /// Makes the changes of state and the callouts that are due. `reports` must be later than this record.
     pub fn advance(&mut self, config: &Config, reports: &Reports, list: &SiblingList, step: &mut Step) {
-        let waits = self.phase() == Phase::Leaving && self.is_draining();
+        let waits = self.phase() == Phase::Leaving && self.machine.is_draining();
         self.siblings.advance(config, list, self.registration.is_listed(), waits, step);
-        self.settings = settings::LeaderSettings::of(config, list.siblings.any, self.siblings.is_confirmed(step.now));
-        if self.state.epoch == 0 {
-            self.change_state(self.state.app, self.state.departure, "the filter was loaded", step);
-        }
-        self.stays_listed_until.take_if(|until| step.now >= *until);
+        self.machine.settings =
+            settings::LeaderSettings::of(config, list.siblings.any, self.siblings.is_confirmed(step.now));
+        self.machine.start(step);
+        self.machine.exposure.expire_listing(step.now);
         self.registration.adopt(config, step);
+        self.machine.note_removal(self.is_removed(), self.registration.is_back(), step.now);
         self.advance_drain(&config.drain, reports, step);
-        self.advance_handover(config, reports, step);
+        let outcome = self.machine.current_departure().and_then(|departure| departure.outcome);
+        self.handover.advance(config, outcome, self.registration.is_busy(), reports, step);
         // After a hot restart, the registry, the hooks and the trigger belong to the new process.
         if self.handover.is_replaced() {
             self.registration.give_up_lost_calls(step);
-            self.hooks = hooks::HookQueue::default();
+            self.machine.hooks = hooks::HookQueue::default();
         } else {
-            if !self.state.is_departing() || self.handover.is_sole_writer(step.now) {
+            if !self.state().is_departing() || self.handover.is_sole_writer(step.now) {
                 self.registration.advance(self.listing(config, step.now), step);
             }
-            self.was_listed |= self.registration.is_listed();
-            self.hooks.advance(&config.hooks, step);
+            self.note_listing();
+            self.machine.hooks.advance(&config.hooks, step);
             self.trigger.advance(config.drain.trigger.as_ref(), step);
         }
-        self.probe.advance(config.readiness.as_ref(), step);
+        self.machine.probe.advance(config.readiness.as_ref(), step);
     }
 
     /// Takes the result of a callout. One that is no longer awaited changes nothing.
@@ -140,54 +161,78 @@ impl Lifecycle {
         app_answered_at: &mut dyn FnMut() -> Millis,
         step: &mut Step,
     ) {
-        self.was_listed &= !self.registration.on_result(ticket, result, step);
-        self.was_listed |= self.registration.is_listed();
-        self.hooks.on_result(ticket, result, step);
+        if self.registration.on_result(ticket, result, step) {
+            self.machine.exposure.on_unlisted();
+        }
+        self.note_listing();
+        self.machine.hooks.on_result(ticket, result, step);
         self.siblings.on_result(ticket, result, config, step.now);
-        self.on_handover_result(ticket, result, config.hot_restart.as_ref(), step);
+        match self.handover.on_result(ticket, result, config.hot_restart.as_ref(), step) {
+            Some(NewProcess::IsClosed) if !self.state().is_closed() => {
+                self.machine.close_at_once("the new process drains", step);
+            }
+            Some(NewProcess::HasResumed) => self.machine.resume("the new process has resumed", step),
+            _ => {}
+        }
         if let Some(readiness) = &config.readiness
-            && let Some(finding) = self.probe.on_result(ticket, result, readiness, app_answered_at, step)
+            && let Some(finding) = self.machine.probe.on_result(ticket, result, readiness, app_answered_at, step)
         {
-            self.on_probe(finding, step);
+            self.machine.on_probe(finding, self.trigger.is_set, step);
         }
         if let Some(trigger) = &config.drain.trigger
             && let Some(is_set) = self.trigger.on_result(ticket, result, trigger, step)
         {
-            self.on_trigger(is_set, step);
+            self.machine.on_trigger(is_set, step);
         }
     }
 
-    /// A closed gate reads the state before it turns a request away, so it is open by the time this says "up".
+    fn drain_at(&self, now: Millis) -> Option<Drain<'_>> {
+        Drain::of(&self.machine, &self.lease, now)
+    }
+
+    fn advance_drain(&mut self, rules: &DrainRules, reports: &Reports, step: &mut Step) {
+        let Some(drain) = self.drain_at(step.now).filter(|_| self.machine.is_draining()) else { return };
+        match self.state().departure {
+            DepartureStage::Leaving => {
+                if let Some(cause) = drain.end_of_wait(rules.wait(self.siblings.is_confirmed(step.now)), reports) {
+                    self.machine.end_wait(&cause, step);
+                }
+            }
+            DepartureStage::Draining => {
+                let old_process = self.handover.outcome_in_old_process(self.state().round, step.now);
+                match drain.decide(rules.timeout, old_process, reports) {
+                    Some(Decision::Cut) => self.machine.order_cut(step.now),
+                    Some(Decision::End(outcome, cause)) => self.machine.end_drain(outcome, cause, step),
+                    None => {}
+                }
+            }
+            DepartureStage::Staying | DepartureStage::Drained => {}
+        }
+    }
+
+    fn note_listing(&mut self) {
+        if self.registration.is_listed() {
+            self.machine.exposure.on_listed();
+        }
+    }
+
+    /// How the registries should list the instance. `Up` need not wait for the gates to open, because a closed gate
+    /// reads the state again before it refuses a request.
     fn listing(&self, config: &Config, now: Millis) -> Listing {
         let presence = match self.phase() {
-            _ if self.stays_listed_until.is_some() => Presence::Up,
+            _ if self.machine.exposure.stays_listed() => Presence::Up,
             Phase::Starting => Presence::Starting,
             Phase::Serving => Presence::Up,
             Phase::Unready => Presence::Down,
             Phase::Leaving | Phase::Draining | Phase::Drained => return Listing::GONE,
         };
-        let warmth = config.warmup.as_ref().map_or(100, |warmup| match (self.state.warmth(warmup, now), warmup.by) {
-            _ if self.state.app == AppState::Starting => COLDEST,
+        let warmth = config.warmup.as_ref().map_or(100, |warmup| match (self.state().warmth(warmup, now), warmup.by) {
+            _ if self.state().app == AppState::Starting => COLDEST,
             (100, _) => 100,
             // Steps of a tenth bound the writes of a ramp.
             (warmth, WarmupBy::Weight) => warmth / 10 * 10,
             (_, WarmupBy::Relay) => COLDEST,
         });
         Listing { presence, warmth }
-    }
-
-    /// The one place where either state changes.
-    fn change_state(&mut self, app: AppState, departure: DepartureStage, cause: &str, step: &mut Step) {
-        let (before, phase) = (self.state, Phase::of(app, departure));
-        self.state = InstanceState { app, departure, epoch: before.epoch + 1, ..before };
-        if before.epoch > 0 && phase == before.phase() {
-            return step.log(Level::Info, format!("still {}: {cause}", phase.name()));
-        }
-        let from = if before.epoch == 0 { "new" } else { before.phase().name() };
-        step.log(Level::Info, format!("{from} -> {}: {cause}", phase.name()));
-        (self.state.since, self.state.cutting_since) = (step.now, None);
-        // The drain that ends here may have overloaded the app; only a failure from now on shows a restart.
-        self.probe.forget_outage();
-        self.hooks.on_enter(phase);
     }
 }

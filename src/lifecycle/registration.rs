@@ -65,19 +65,19 @@ impl Registration {
 
     /// Whether a removal has turned out not to hold.
     pub fn is_back(&self) -> bool {
-        self.current.iter().any(|entry| entry.relapses > 0 && !entry.is_removed())
+        self.current.iter().any(Entry::is_back)
     }
 
     /// Whether an operator has taken the instance out of every registry.
     pub fn is_offline(&self) -> bool {
-        self.is_configured() && self.current.iter().all(|entry| entry.sight.is_offline)
+        self.is_configured() && self.current.iter().all(Entry::is_offline)
     }
 
     /// Each entry, if there are several.
     pub fn statuses(&self) -> Vec<RegistryStatus> {
         let named = |entry: &Entry| RegistryStatus {
-            kind: Some(entry.server.kind.profile().name.to_ascii_lowercase()),
-            cluster: entry.server.clusters.first().cloned(),
+            kind: Some(entry.target.server.kind.profile().name.to_ascii_lowercase()),
+            cluster: entry.target.server.clusters.first().cloned(),
             ..entry.status()
         };
         self.current.iter().filter(|_| self.current.len() > 1).map(named).collect()
@@ -101,8 +101,9 @@ impl Registration {
     pub fn remove_orphans(&mut self, server: &Server, step: &mut Step) {
         for position in 0..self.retired.len() {
             let is_free = self.retired.get(position).is_some_and(|entry| !self.must_wait(entry));
-            if let Some(entry) = self.retired.get_mut(position).filter(|entry| is_free && entry.orphaned_at.is_some())
-                && entry.unlock(server)
+            if let Some(entry) =
+                self.retired.get_mut(position).filter(|entry| is_free && entry.target.orphaned_at.is_some())
+                && entry.target.borrow_credentials(server)
             {
                 entry.advance(Listing::GONE, step);
             }
@@ -111,7 +112,7 @@ impl Registration {
 
     pub(super) fn keep_secrets_of(&mut self, previous: &Self) {
         for entry in self.entries_mut() {
-            previous.entries().for_each(|old| entry.keep_secrets_from(old));
+            previous.entries().for_each(|old| entry.keep_secrets_of(old));
         }
     }
 
@@ -121,9 +122,7 @@ impl Registration {
 
     /// When each entry makes its next call, or gives up the one in flight.
     pub(super) fn dues(&self) -> impl Iterator<Item = Millis> {
-        let due =
-            |entry: &Entry| entry.sent.map(|sent| sent.pending.lost_at).or(entry.aim.map_or(Some(0), |_| entry.due));
-        self.entries().filter_map(due)
+        self.entries().filter_map(Entry::next_due)
     }
 
     /// Follows the leader's configuration.
@@ -139,21 +138,24 @@ impl Registration {
                 .or_else(|| take_entry(&mut known, (server, instance), false))
                 .or_else(|| (wanted.len() == 1).then(|| take_entry(retired, (server, instance), false))?)
                 .unwrap_or_else(|| Entry::new((*server).clone(), (*instance).clone()));
-            entry.unlock(server);
+            entry.target.borrow_credentials(server);
             entry.reconfigure(server, instance);
             self.current.push(entry);
         }
         for mut old in known {
-            step.log(Level::Info, format!("the configuration has changed; removing the old entry {}", old.describe()));
+            step.log(
+                Level::Info,
+                format!("the configuration has changed; removing the old entry {}", old.target.describe()),
+            );
             // Heartbeats that failed earlier must not use up the attempts to remove it.
-            old.failures = 0;
+            old.calls.failures = 0;
             retired.push(old);
         }
         for (server, _) in wanted {
-            retired.iter_mut().for_each(|entry| _ = entry.unlock(server));
+            retired.iter_mut().for_each(|entry| _ = entry.target.borrow_credentials(server));
         }
-        for entry in self.retired.iter_mut().filter(|entry| entry.is_locked()) {
-            entry.orphaned_at.get_or_insert(step.now);
+        for entry in self.retired.iter_mut().filter(|entry| entry.target.lacks_credentials()) {
+            entry.target.orphaned_at.get_or_insert(step.now);
         }
     }
 
@@ -162,8 +164,10 @@ impl Registration {
         self.drop_retired(step);
         for position in 0..self.entries().count() {
             let wanted = if position < self.retired.len() { Listing::GONE } else { listing };
-            let is_free =
-                self.entries().nth(position).is_some_and(|entry| !self.must_wait(entry) && !entry.is_locked());
+            let is_free = self
+                .entries()
+                .nth(position)
+                .is_some_and(|entry| !self.must_wait(entry) && !entry.target.lacks_credentials());
             if let Some(entry) = self.entries_mut().nth(position).filter(|_| is_free) {
                 entry.advance(wanted, step);
             }
@@ -172,25 +176,31 @@ impl Registration {
 
     /// One call at a time to each registry, so that it sees the writes in the order in which they were made.
     fn must_wait(&self, entry: &Entry) -> bool {
-        entry.is_busy() || self.entries().any(|other| other.is_busy() && other.server.shares_a_node_with(&entry.server))
+        entry.is_busy()
+            || self
+                .entries()
+                .any(|other| other.is_busy() && other.target.server.shares_a_node_with(&entry.target.server))
     }
 
     fn drop_retired(&mut self, step: &mut Step) {
         let mut excess = self.retired.len().saturating_sub(MAX_RETIRED);
         self.retired.retain(|old| {
-            let is_hopeless = old.failures >= MAX_REMOVAL_ATTEMPTS
-                || old.orphaned_at.is_some_and(|at| step.now >= at + ORPHAN_PATIENCE)
+            let is_hopeless = old.calls.failures >= MAX_REMOVAL_ATTEMPTS
+                || old.target.orphaned_at.is_some_and(|at| step.now >= at + ORPHAN_PATIENCE)
                 || excess > 0;
-            let mut alike = self.current.iter().filter(|entry| entry.server.kind == old.server.kind);
+            let mut alike = self.current.iter().filter(|entry| entry.target.server.kind == old.target.server.kind);
             if old.is_busy() || !(old.is_finished() || is_hopeless) || alike.any(Entry::is_busy) {
                 return true;
             }
             excess = excess.saturating_sub(1);
             if !old.is_removed() {
-                step.log(Level::Warn, format!("could not remove {}, which is left to expire", old.describe()));
+                step.log(Level::Warn, format!("could not remove {}, which is left to expire", old.target.describe()));
             }
             // Nacos 2 ignores the cluster name in a removal, which may so have taken the new entry too.
-            self.current.iter_mut().filter(|entry| entry.server.kind == old.server.kind).for_each(Entry::rewrite);
+            self.current
+                .iter_mut()
+                .filter(|entry| entry.target.server.kind == old.target.server.kind)
+                .for_each(Entry::rewrite);
             false
         });
     }
@@ -203,10 +213,12 @@ impl Registration {
     pub(super) fn on_result(&mut self, ticket: Ticket, result: &CallResult, step: &mut Step) -> bool {
         for old in &mut self.retired {
             // An outage of a registry that is still in use will end, and its leases may outlast it.
-            let is_in_use = |entry: &Entry| entry.server.clusters.iter().all(|name| old.server.clusters.contains(name));
-            let is_its_call = old.sent.is_some_and(|sent| sent.pending.ticket == ticket);
+            let is_in_use = |entry: &Entry| {
+                entry.target.server.clusters.iter().all(|name| old.target.server.clusters.contains(name))
+            };
+            let is_its_call = old.calls.in_flight().is_some_and(|call| call.ticket == ticket);
             if is_its_call && !got_through(result) && self.current.iter().any(is_in_use) {
-                old.failures = old.failures.min(MAX_REMOVAL_ATTEMPTS / 2);
+                old.calls.failures = old.calls.failures.min(MAX_REMOVAL_ATTEMPTS / 2);
             }
             old.on_result(ticket, result, step);
         }
@@ -224,6 +236,8 @@ impl Registration {
 
 /// Takes out the entry that stands for this registration. `on_same_node`: only if they share a cluster.
 fn take_entry(entries: &mut Vec<Entry>, (server, instance): (&Server, &Instance), on_same_node: bool) -> Option<Entry> {
-    let fits = |entry: &Entry| entry.is(server, instance) && (!on_same_node || entry.server.shares_a_node_with(server));
+    let fits = |entry: &Entry| {
+        entry.target.is(server, instance) && (!on_same_node || entry.target.server.shares_a_node_with(server))
+    };
     entries.iter().position(fits).map(|position| entries.remove(position))
 }

@@ -16,8 +16,9 @@ pub(crate) struct LeaderSettings {
     pub linger: Millis,
     /// How long `/deregister` waits for the registry.
     pub removal_timeout: Millis,
-    /// How long a request outlasts a restart of the app, unless the gate would refuse it.
-    pub holds_requests_for: Option<Millis>,
+    /// How long a request may stall through a restart of the app. `None` if the gate would refuse it.
+    #[serde(rename = "holds_requests_for")]
+    pub stall_timeout: Option<Millis>,
     pub has_sibling: bool,
     pub probed: bool,
     pub resume_after_restart: bool,
@@ -25,7 +26,7 @@ pub(crate) struct LeaderSettings {
 
 impl LeaderSettings {
     pub(super) fn of(config: &Config, has_sibling: bool, sibling_is_confirmed: bool) -> Self {
-        let holds = |action| matches!(action, Action::Stall | Action::Relay);
+        let stalls = |action| matches!(action, Action::Stall | Action::Relay);
         let gate = &config.gate;
         Self {
             budget: config.budget(),
@@ -38,7 +39,7 @@ impl LeaderSettings {
                 .map(|(server, _)| 5 * server.timeout + server.kind.profile().copies_late_by)
                 .max()
                 .unwrap_or(0),
-            holds_requests_for: (holds(gate.draining) && holds(gate.starting)).then_some(gate.stall_timeout.0),
+            stall_timeout: (stalls(gate.draining) && stalls(gate.starting)).then_some(gate.stall_timeout.0),
             has_sibling,
             probed: config.readiness.is_some(),
             resume_after_restart: config.drain.resume_after_restart,

@@ -1,6 +1,6 @@
 //! The control role: the control API, and the list of siblings for Envoy.
 
-use super::{RoleNode, period_until};
+use super::role::{RoleNode, period_until};
 use crate::Millis;
 use crate::config::Config;
 use crate::control::{ControlApi, route};

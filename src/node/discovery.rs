@@ -1,6 +1,6 @@
 //! The discovery role: any service's instances, for a gateway.
 
-use super::{RoleNode, period_until};
+use super::role::{RoleNode, period_until};
 use crate::Millis;
 use crate::config::{Config, Control};
 use crate::control::{Route, guard};
@@ -61,7 +61,7 @@ impl RoleNode for DiscoveryNode {
     }
 
     fn tick_period(&self, now: Millis) -> Option<Millis> {
-        // A node that holds no poll has no reason to stand in for a reader that has gone.
+        // A node that holds no poll does not tick to replace a reader that has gone, since it needs no list.
         period_until([self.polls.next_due(), self.reader.next_due()], now)
     }
 }

@@ -1,8 +1,9 @@
 //! The gate role: follows the instance's state, reports its counts, and may lead.
 
 use super::leader::Leader;
-use super::seat::Seat;
-use super::{RoleNode, pace, period_until};
+use super::pace;
+use super::reporter::Reporter;
+use super::role::{RoleNode, period_until};
 use crate::config::Config;
 use crate::control::{ControlApi, route};
 use crate::discovery::{ListReader, SharedLists};
@@ -20,7 +21,7 @@ pub(super) struct GateNode {
     store: Box<dyn Store>,
     gate: Gate,
     view: Record<GateView>,
-    seat: Seat,
+    reporter: Reporter,
     reports: ReportReader,
     overflow: OverflowNote,
     last_tick: Millis,
@@ -36,7 +37,7 @@ impl GateNode {
         Self {
             gate: Gate::default(),
             view: Record::new(lifecycle_key(&config.id)),
-            seat: Seat::new(&config.id, candidate.id),
+            reporter: Reporter::new(&config.id, candidate.id),
             reports: ReportReader::new(&config.id),
             overflow: OverflowNote::new(&config.id),
             last_tick: 0,
@@ -53,7 +54,7 @@ impl GateNode {
         self.config.control.is_some() || !self.config.gate.bypass.0.is_empty()
     }
 
-    /// A request that found the gate not wide open. The state is read afresh, so a gate opens without delay.
+    /// For a request that could not take the serving path. The state is read afresh, so a gate opens without delay.
     fn judge(&mut self, id: StreamId, request: &dyn Request, step: &mut Step) -> Verdict {
         self.wake_and_follow(step.now);
         if self.gate.admit_if_wide_open(id) {
@@ -83,12 +84,13 @@ impl GateNode {
         self.lists.siblings(&self.config, &*self.store)
     }
 
-    /// The slot comes before the state: a leader that missed the slot had closed the gate before it looked.
+    /// Claims a slot, and only then reads the state. The leader writes the state, and only then reads the slots.
+    /// So in a drain, either the leader sees this gate and waits for it, or this gate sees that it is closed.
     fn follow(&mut self, now: Millis) {
-        if !self.seat.is_claimed() {
+        if !self.reporter.is_claimed() {
             self.view.refresh(&*self.store);
             let patience = self.view.value.lease.patience(self.config.drain.timeout, now);
-            self.seat.claim(&mut self.gate, &*self.store, now, patience);
+            self.reporter.claim(&mut self.gate, &*self.store, now, patience);
         }
         match self.leader.wrote_last(&*self.store) {
             true => self.view_own_copy(),
@@ -98,28 +100,28 @@ impl GateNode {
     }
 
     fn report(&mut self, now: Millis) {
-        self.seat.report(&self.gate, &self.view.value.state, &*self.store, now);
+        self.reporter.report(&self.gate, &self.view.value.state, &*self.store, now);
     }
 
-    fn doze(&mut self, now: Millis) {
+    fn sleep(&mut self, now: Millis) {
         let (own, leader) = (self.leader.candidate.id, self.view.value.lease.holder());
-        self.gate.doze();
-        self.seat.dozes_until = match self.seat.dozes_until {
+        self.gate.sleep();
+        self.reporter.sleeps_until = match self.reporter.sleeps_until {
             _ if self.leads() => Some(self.view.value.lease.renewal_due().max(now + SECOND)),
             Some(turn) if now < turn => Some(turn),
             _ => Some(pace::next_turn(own, leader, &self.reports.read(&*self.store, now), now)),
         };
     }
 
-    /// The report comes before the state: a leader that missed the report had closed the gate before it looked.
+    /// Reports that it is awake before it reads the state, for the same reason as in [`Self::follow`].
     fn wake_and_follow(&mut self, now: Millis) {
-        let has_dozed = self.seat.dozes_until.take().is_some();
-        if has_dozed {
+        let was_asleep = self.reporter.sleeps_until.take().is_some();
+        if was_asleep {
             self.report(now);
         }
         self.follow(now);
-        if has_dozed {
-            self.seat.ask_for_tick(&*self.store);
+        if was_asleep {
+            self.reporter.ask_for_tick(&*self.store);
         }
     }
 
@@ -133,16 +135,16 @@ impl GateNode {
         }
     }
 
-    /// The next tick's period and the next look at the lease go by what this node has just written.
+    /// Takes the lease and the state from what this node has just written, which spares parsing the record.
     fn view_own_copy(&mut self) {
         let lifecycle = self.leader.lifecycle();
-        self.view.value = GateView { lease: lifecycle.lease.clone(), state: lifecycle.state };
+        self.view.value = GateView { lease: lifecycle.lease.clone(), state: lifecycle.state() };
     }
 
     fn next_due(&self) -> Millis {
         let GateView { lease, state } = &self.view.value;
-        let own_due = match self.seat.dozes_until {
-            _ if !self.seat.is_claimed() || self.gate.is_behind() => 0,
+        let own_due = match self.reporter.sleeps_until {
+            _ if !self.reporter.is_claimed() || self.gate.is_behind() => 0,
             // The leader ticks often enough for a gate with nothing to report.
             Some(_) if self.leads() => Millis::MAX,
             Some(turn) => turn,
@@ -187,36 +189,36 @@ impl RoleNode for GateNode {
     fn on_reply(&mut self, id: StreamId, reply: &dyn ReplyHead) -> bool {
         let is_marked = self.gate.on_reply(id, reply, &self.config);
         if self.gate.has_to_inspect() {
-            self.seat.ask_for_tick(&*self.store);
+            self.reporter.ask_for_tick(&*self.store);
         }
         is_marked
     }
 
     fn on_stream_end(&mut self, id: StreamId) {
         if self.gate.on_stream_end(id) {
-            self.seat.ask_for_tick(&*self.store);
+            self.reporter.ask_for_tick(&*self.store);
         }
         self.api.forget(id);
     }
 
     fn tick(&mut self, is_long_stream: &dyn Fn(StreamId) -> bool, step: &mut Step) {
-        (self.last_tick, self.seat.has_asked_for_tick) = (step.now, false);
-        // One node for both jobs wakes less often than two.
+        (self.last_tick, self.reporter.has_asked_for_tick) = (step.now, false);
+        // The leader also reads the siblings, which takes fewer ticks than a second node would.
         if self.config.list_server().is_some() && (self.leads() || self.sibling_reader.leads()) {
             self.sibling_reader.tick(&mut self.lists, &self.config, &*self.store, step);
         } else {
             self.sibling_reader.stand_by();
         }
         let list = self.sibling_list();
-        let may_doze =
+        let may_sleep =
             self.gate.is_idle(step.now) && !self.leader.may_have_orphans(&self.view.value.lease, &self.config);
-        if may_doze {
+        if may_sleep {
             self.follow(step.now)
         } else {
             self.wake_and_follow(step.now)
         }
-        if may_doze && self.seat.is_claimed() {
-            self.doze(step.now);
+        if may_sleep && self.reporter.is_claimed() {
+            self.sleep(step.now);
         }
         self.gate.tick(list.siblings, &self.config, is_long_stream, step);
         self.report(step.now);
@@ -234,9 +236,9 @@ impl RoleNode for GateNode {
     }
 
     fn leave(&mut self, step: &mut Step) {
-        if self.seat.is_claimed() {
+        if self.reporter.is_claimed() {
             self.gate.obey(self.view.value.state, &self.config, step.now);
-            self.seat.vacate(&self.gate, &*self.store, step.now);
+            self.reporter.vacate(&self.gate, &*self.store, step.now);
             self.leader.resign(&*self.store, step);
         }
         self.sibling_reader.leave(&mut self.lists, &*self.store, step);

@@ -7,12 +7,12 @@ use crate::lifecycle::Lifecycle;
 use crate::metrics::Gauge;
 use crate::shared::{
     Candidate, InstanceState, Lease, Record, ReportReader, Reports, SiblingList, Store, Topic, VACANCY_INTERVAL,
-    leader_bell, lifecycle_key, state_news,
+    leader_queue, lifecycle_key, state_news,
 };
 use crate::step::Step;
 use crate::{Millis, SECOND};
 
-/// A node that has not acted for this long has dozed, or its thread was paused.
+/// A node that has not acted for this long has slept, or its thread was paused.
 const PAUSE: Millis = SECOND;
 
 pub(super) struct Leader {
@@ -77,21 +77,21 @@ impl Leader {
             leads = lifecycle.lease.hold(candidate, step.now);
             if leads {
                 if was_abandoned {
-                    lifecycle.resume("the filter was taken out and has come back", step);
+                    lifecycle.machine.resume("the filter was taken out and has come back", step);
                 }
                 let reports =
                     if lifecycle.needs_reports() { reports.read(store, step.now) } else { Reports::default() };
-                let before = (lifecycle.state, lifecycle.hooks.is_idle());
+                let before = (lifecycle.state(), lifecycle.machine.hooks.is_idle());
                 lifecycle.advance(config, &reports, siblings, step);
                 // One change may allow the next.
-                let has_moved = before != (lifecycle.state, lifecycle.hooks.is_idle());
+                let has_moved = before != (lifecycle.state(), lifecycle.machine.hooks.is_idle());
                 due = if has_moved { step.now } else { lifecycle.next_due(config, step.now) };
             }
         });
         self.due = if took { due } else { step.now + VACANCY_INTERVAL };
         if took && leads {
             if is_new {
-                store.listen(&leader_bell(&config.id));
+                store.listen(&leader_queue(&config.id));
             }
             self.announce_state(store, step.now);
             self.set_gauges(store, step);
@@ -114,7 +114,7 @@ impl Leader {
             lifecycle.on_result(ticket, result, config, &mut app_answered_at, step);
         });
         if self.lifecycle.value.lease.holder() != Some(self.candidate.id) {
-            store.ring(&leader_bell(&config.id));
+            store.notify(&leader_queue(&config.id));
         }
     }
 
@@ -126,7 +126,7 @@ impl Leader {
     pub fn resign(&mut self, store: &dyn Store, step: &mut Step) {
         self.lifecycle.update(store, step, &mut |lifecycle, step| lifecycle.lease.release(&self.candidate, step.now));
         if self.lifecycle.value.lease.holder() == Some(self.candidate.id) {
-            self.reports.ring_gates(store, step.now, |_| true);
+            self.reports.notify_gates(store, step.now, |_| true);
         }
     }
 
@@ -140,14 +140,15 @@ impl Leader {
     }
 
     fn announce_state(&mut self, store: &dyn Store, now: Millis) {
-        if std::mem::replace(&mut self.announced, self.lifecycle.value.state) != self.announced {
-            self.reports.ring_awake_gates(store, now);
+        if std::mem::replace(&mut self.announced, self.lifecycle.value.state()) != self.announced {
+            self.reports.notify_awake_gates(store, now);
             self.news.announce(store, now);
         }
     }
 
     fn set_gauges(&mut self, store: &dyn Store, step: &mut Step) {
-        let Lifecycle { state, handover, siblings, .. } = &self.lifecycle.value;
+        let Lifecycle { machine, handover, siblings, .. } = &self.lifecycle.value;
+        let state = machine.state();
         if state.epoch != self.gauged_epoch || step.now >= self.gauges_due {
             (self.gauged_epoch, self.gauges_due) = (state.epoch, step.now + SECOND);
             let reports = self.reports.read(store, step.now);

@@ -5,7 +5,10 @@ mod discovery;
 mod gate;
 mod leader;
 mod pace;
-mod seat;
+mod reporter;
+mod role;
+
+use role::RoleNode;
 
 use crate::Millis;
 use crate::config::{Config, Role};
@@ -14,34 +17,11 @@ use crate::http::{CallResult, ReplyHead, Request, StreamId, Verdict};
 use crate::shared::{Candidate, Store};
 use crate::step::Step;
 
-/// What a node does in its role. The events are those of [`Node`].
-trait RoleNode {
-    fn admit_at_once(&mut self, _: StreamId) -> bool {
-        false
-    }
-
-    /// Sets `step.now` itself, if it needs the time.
-    fn on_request(&mut self, id: StreamId, request: &dyn Request, step: &mut Step) -> Verdict;
-
-    fn on_reply(&mut self, _: StreamId, _: &dyn ReplyHead) -> bool {
-        false
-    }
-
-    fn on_stream_end(&mut self, id: StreamId);
-
-    fn tick(&mut self, is_long_stream: &dyn Fn(StreamId) -> bool, step: &mut Step);
-
-    fn on_call_result(&mut self, _: Ticket, _: &CallResult, _: &mut Step) {}
-
-    fn leave(&mut self, _: &mut Step) {}
-
-    fn tick_period(&self, now: Millis) -> Option<Millis>;
-}
-
 /// Envoy makes one per worker and one on its main thread, for each plugin configuration.
 ///
 /// Call any event method, then carry out [`Node::take_effects`] and call [`Node::tick`] every
-/// [`Node::tick_period`], and whenever its bell rings ([`Store::listen`]). An early or repeated tick does no harm. Times must come from one monotonic clock.
+/// [`Node::tick_period`], and whenever its queue is notified ([`Store::listen`]). An early or repeated tick does no
+/// harm. Times must come from one monotonic clock.
 /// Creating a node touches no shared data, because Envoy first tries each configuration in a VM that it kills.
 pub struct Node {
     role: Box<dyn RoleNode>,
@@ -52,8 +32,8 @@ impl Node {
     /// `seed` must differ between nodes.
     pub fn new(config: Config, store: Box<dyn Store>, seed: u64, now: Millis) -> Self {
         let mut step = Step::new(now, seed);
-        let duties = 2 * u8::from(config.list_server().is_some()) + u8::from(config.readiness.is_some());
-        let candidate = Candidate { id: step.random.u64(..), config: config.fingerprint, duties, born: now };
+        let priority = 2 * u8::from(config.list_server().is_some()) + u8::from(config.readiness.is_some());
+        let candidate = Candidate { id: step.random.u64(..), config: config.fingerprint, priority, born: now };
         let role: Box<dyn RoleNode> = match config.role {
             Role::Gate => Box::new(gate::GateNode::new(config, store, candidate)),
             Role::Control => Box::new(control::ControlNode::new(config, store, candidate.id)),
@@ -108,9 +88,4 @@ impl Node {
     pub fn take_effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.step.effects)
     }
-}
-
-/// A new period starts Envoy's timer afresh, so a period that counted from now would be put off by every request.
-fn period_until<const N: usize>(dues: [Option<Millis>; N], now: Millis) -> Option<Millis> {
-    dues.into_iter().flatten().min().map(|due| due.saturating_sub(now).max(1))
 }

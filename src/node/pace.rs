@@ -1,5 +1,5 @@
-//! When a gate that does not lead wakes by itself. Bells bring it every change, so it wakes only to report, and to see
-//! that the leader lives.
+//! When a gate that does not lead wakes by itself. It is notified of every change, so it wakes only to report, and to
+//! see that the leader lives.
 
 use crate::config::Config;
 use crate::phase::Phase;
@@ -11,17 +11,17 @@ const LONGEST_ROUND: Millis = 30 * SECOND;
 
 /// How often a gate with requests reports them.
 pub(super) fn report_interval(phase: Phase, config: &Config) -> Millis {
-    // A probe that times out is held against the answers that were reported meanwhile.
+    // A probe's timeout is excused if the app has answered a request meanwhile, so a report must come within it.
     let while_probed = config.readiness.as_ref().map_or(SECOND, |probe| probe.timeout.0 / 2);
     match phase {
-        // Each milestone waits until every gate has reported that no caller has come.
+        // The end of the wait, and the proxy's stop, each wait until every gate has reported that no caller has come.
         Phase::Leaving => 100,
         Phase::Drained => 250,
         _ => while_probed.clamp(100, SECOND),
     }
 }
 
-/// Dozing gates wake in turn, so that together they cost the same however many they are.
+/// Sleeping gates wake in turn, so that together they cost the same however many they are.
 pub(super) fn next_turn(own: u64, leader: Option<u64>, reports: &Reports, now: Millis) -> Millis {
     let followers: Vec<_> = reports.live().filter_map(|report| report.owner).filter(|id| Some(*id) != leader).collect();
     let (count, rank) = (followers.len().max(1) as Millis, followers.iter().take_while(|id| **id != own).count());

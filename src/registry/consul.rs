@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::instance::text_fields;
 use super::trust::EVERY_LIST;
 use super::{
-    Codec, Host, Instance, Listing, Meaning, Profile, Query, Server, Session, Sighting, Trust, UNEXPECTED_REPLY,
+    Codec, Host, Instance, Listing, Meaning, Observation, Profile, Query, Server, Session, Trust, UNEXPECTED_REPLY,
     WhenNotReady, encode, parse_ip,
 };
 use crate::http::{Call, Reply, field};
@@ -119,17 +119,17 @@ fn read(query: Query, reply: &Reply, trust: &mut Trust, now: Millis) -> Option<M
             "registry.token has no node:read, so only the service can be read back, not this instance";
         let is_known = reply.json::<BTreeMap<String, IgnoredAny>>()?.contains_key(&instance.service);
         trust.expire(now);
-        let callable = Sighting::Callable { masked: Vec::new(), warning: Some(WARNING) };
-        return Some(Meaning::Seen(if is_known { callable } else { Sighting::missing(MISSING) }));
+        let callable = Observation::Callable { masked: Vec::new(), warning: Some(WARNING) };
+        return Some(Meaning::Seen(if is_known { callable } else { Observation::missing(MISSING) }));
     }
     let entries = reply.json::<Vec<ServiceHealth>>()?;
     let own = |instance| entries.iter().find(|entry| field(&entry.service, &["ID"]) == &service_id(instance));
     Some(match query {
         Query::Verify(instance) if own(instance).is_some() => Meaning::StillListed,
         Query::Audit(instance, listing) => match own(instance) {
-            Some(entry) => Meaning::Seen(sighting(entry, instance, listing)?),
+            Some(entry) => Meaning::Seen(observation(entry, instance, listing)?),
             None => match trust.require(EVERY_LIST, NO_NODE_READ, now) {
-                Ok(()) => Meaning::Seen(Sighting::missing(MISSING)),
+                Ok(()) => Meaning::Seen(Observation::missing(MISSING)),
                 Err(meaning) => meaning,
             },
         },
@@ -143,16 +143,18 @@ fn read(query: Query, reply: &Reply, trust: &mut Trust, now: Millis) -> Option<M
     })
 }
 
-fn sighting(entry: &ServiceHealth, instance: &Instance, listing: Listing) -> Option<Sighting> {
+fn observation(entry: &ServiceHealth, instance: &Instance, listing: Listing) -> Option<Observation> {
     let mut failing = entry.checks.iter().filter(|check| field(check, &["Status"]) != "passing").peekable();
     let is_maintenance = |check: &Value| {
         let id = field(check, &["CheckID"]).as_str().unwrap_or_default();
         id.starts_with("_service_maintenance") || id == "_node_maintenance"
     };
     Some(match failing.peek().is_some() {
-        true if failing.any(is_maintenance) => Sighting::offline("an operator has put it into maintenance in Consul"),
-        true => Sighting::missing("a check of the instance or of its node is not passing in Consul"),
-        false => Sighting::of(&host(entry)?, instance.weight_read_back(listing), &metadata(instance, listing)),
+        true if failing.any(is_maintenance) => {
+            Observation::offline("an operator has put it into maintenance in Consul")
+        }
+        true => Observation::missing("a check of the instance or of its node is not passing in Consul"),
+        false => Observation::of(&host(entry)?, instance.weight_read_back(listing), &metadata(instance, listing)),
     })
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::instance::text_fields;
 use super::trust::EVERY_LIST;
 use super::{
-    Codec, Host, Instance, Listing, Meaning, Presence, Profile, Query, Server, Session, Sighting, UNEXPECTED_REPLY,
+    Codec, Host, Instance, Listing, Meaning, Observation, Presence, Profile, Query, Server, Session, UNEXPECTED_REPLY,
     WhenNotReady, encode, parse_ip,
 };
 use crate::http::{Call, Reply, field};
@@ -114,10 +114,10 @@ impl Codec for Eureka {
                     entries.iter().filter(|entry| field(entry, &["status"]) == "UP").filter_map(host).collect(),
                 )
             }),
-            (Query::Audit(instance, listing), 404) => Meaning::Seen(sighting(&[], instance, listing)),
+            (Query::Audit(instance, listing), 404) => Meaning::Seen(observation(&[], instance, listing)),
             (Query::Audit(instance, listing), 200) => entries(reply)
                 .map_or(Meaning::Failed(UNEXPECTED_REPLY), |entries| {
-                    Meaning::Seen(sighting(&entries, instance, listing))
+                    Meaning::Seen(observation(&entries, instance, listing))
                 }),
             _ => Meaning::Failed(""),
         }
@@ -199,16 +199,16 @@ fn entries(reply: &Reply) -> Option<Vec<Value>> {
     })
 }
 
-fn sighting(entries: &[Value], instance: &Instance, listing: Listing) -> Sighting {
+fn observation(entries: &[Value], instance: &Instance, listing: Listing) -> Observation {
     let id = instance_id(instance);
     let Some(entry) = entries.iter().find(|entry| field(entry, &["instanceId"]) == &id) else {
-        return Sighting::missing("Eureka accepts it, but does not list it");
+        return Observation::missing("Eureka accepts it, but does not list it");
     };
     match (field(entry, &["status"]).as_str(), host(entry)) {
         // The weight is one key of the metadata.
-        (Some("UP"), Some(host)) => Sighting::of(&host, host.weight, &metadata(instance, listing)),
-        (Some("OUT_OF_SERVICE"), _) => Sighting::offline("an operator has set it OUT_OF_SERVICE in Eureka"),
-        _ => Sighting::missing("Eureka does not list it as UP; look for an override of its status"),
+        (Some("UP"), Some(host)) => Observation::of(&host, host.weight, &metadata(instance, listing)),
+        (Some("OUT_OF_SERVICE"), _) => Observation::offline("an operator has set it OUT_OF_SERVICE in Eureka"),
+        _ => Observation::missing("Eureka does not list it as UP; look for an override of its status"),
     }
 }
 

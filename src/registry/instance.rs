@@ -5,7 +5,6 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Kind;
 use crate::Millis;
 
 /// Marks a cold instance, so that siblings do not hand it their own excess. Consul allows no dot in a key.
@@ -16,6 +15,14 @@ pub(super) const EXACT_WEIGHT_KEY: &str = "lameduck_weight";
 
 /// Says that a sidecar answers at the entry's address, and under which id it takes requests for this service.
 pub const SERVICE_KEY: &str = "lameduck_service";
+#[derive(Debug, Clone, Copy, PartialEq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Nacos,
+    Eureka,
+    Consul,
+}
 
 /// A registry and the way in. It has no `Debug`, because it holds secrets.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -156,7 +163,7 @@ impl Listing {
 
 /// What the list that callers read shows of an instance.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Sighting {
+pub(crate) enum Observation {
     Callable {
         /// What differs from the registration, such as `weight` and `metadata.zone`.
         masked: Vec<String>,
@@ -171,7 +178,7 @@ pub(crate) enum Sighting {
     },
 }
 
-impl Sighting {
+impl Observation {
     pub(super) fn missing(cause: &'static str) -> Self {
         Self::Hidden { cause, is_offline: false, may_lag: true }
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::instance::text_fields;
 use super::{
-    Codec, Host, Instance, Listing, Meaning, Presence, Profile, Query, Server, Session, Sighting, UNEXPECTED_REPLY,
+    Codec, Host, Instance, Listing, Meaning, Observation, Presence, Profile, Query, Server, Session, UNEXPECTED_REPLY,
     WhenNotReady, encode, parse_ip, split_group,
 };
 use crate::http::{Call, Reply, field, is_header_safe};
@@ -214,12 +214,14 @@ fn read_audit(entry: Option<NacosInstance>, instance: &Instance, listing: Listin
         "an operator has set it offline in Nacos, or an earlier instance at this address; set it online";
     Meaning::Seen(match entry {
         Some(entry) if listing.presence == Presence::Up && entry.is_made_up(instance) => return Meaning::Forgotten,
-        Some(entry) if entry.weight == Some(0.0) => Sighting::offline("an operator has set its weight in Nacos to 0"),
+        Some(entry) if entry.weight == Some(0.0) => {
+            Observation::offline("an operator has set its weight in Nacos to 0")
+        }
         Some(entry) if entry.enabled != Some(false) => match entry.into_callable() {
-            Some(host) => Sighting::of(&host, instance.weight_in(listing), &metadata(instance, listing)),
-            None => Sighting::missing("Nacos lists it as unhealthy"),
+            Some(host) => Observation::of(&host, instance.weight_in(listing), &metadata(instance, listing)),
+            None => Observation::missing("Nacos lists it as unhealthy"),
         },
-        _ => Sighting::Hidden { cause: OFFLINE, is_offline: true, may_lag: true },
+        _ => Observation::Hidden { cause: OFFLINE, is_offline: true, may_lag: true },
     })
 }
 

@@ -6,18 +6,18 @@ use crate::{Millis, SECOND};
 
 const TERM: Millis = 3 * SECOND;
 const RENEW_AFTER: Millis = SECOND;
-/// Most renewals ride on a tick that is due for another reason. By this, the holder ticks for the renewal alone.
+/// Most renewals happen in a tick that is due for another reason. After this long, the holder ticks just to renew.
 const RENEW_BY: Millis = 1250;
-/// A lease that was not renewed for this long is watched closely.
+/// A lease that was not renewed for this long is overdue.
 pub(crate) const OVERDUE_AFTER: Millis = 1500;
-/// How closely.
+/// How often the other nodes try to take an overdue lease.
 pub(crate) const VACANCY_INTERVAL: Millis = 100;
 /// A lease that was not renewed for this long has had a gap. A shorter one makes no gate look silent.
 const BROKEN_AFTER: Millis = 2 * SECOND;
 /// After a gap the whole process may have been paused, and its other threads get this long to wake.
 pub(crate) const WAKING_GRACE: Millis = SECOND;
 /// An older configuration leaves the newer one this long to fill a vacancy.
-const COURTESY: Millis = SECOND;
+const HEAD_START: Millis = SECOND;
 /// A released lease that nobody took for this long means that the filter was taken out.
 const ABANDONED_AFTER: Millis = 5 * SECOND;
 
@@ -26,14 +26,15 @@ const ABANDONED_AFTER: Millis = 5 * SECOND;
 pub(crate) struct Candidate {
     pub id: u64,
     pub config: u64,
-    /// Lets a gate that registers or probes lead one with the same id that only gates.
-    pub duties: u8,
+    /// Higher for a gate that registers or probes, so that it leads one with the same id that does neither.
+    #[serde(rename = "duties")]
+    pub priority: u8,
     pub born: Millis,
 }
 
 impl Candidate {
     fn outranks(&self, other: &Self) -> bool {
-        self.config != other.config && (self.duties, self.born) > (other.duties, other.born)
+        self.config != other.config && (self.priority, self.born) > (other.priority, other.born)
     }
 }
 
@@ -50,8 +51,8 @@ pub(crate) struct Lease {
 impl Lease {
     pub fn is_open_to(&self, candidate: &Candidate, now: Millis) -> bool {
         self.holder.is_none_or(|holder| {
-            let courtesy = if holder.outranks(candidate) { COURTESY } else { 0 };
-            holder.id == candidate.id || candidate.outranks(&holder) || now >= self.until + courtesy
+            let head_start = if holder.outranks(candidate) { HEAD_START } else { 0 };
+            holder.id == candidate.id || candidate.outranks(&holder) || now >= self.until + head_start
         })
     }
 
@@ -71,9 +72,9 @@ impl Lease {
         now + TERM >= self.until + OVERDUE_AFTER
     }
 
-    /// Whether the holder looks gone only because this candidate is the first to wake from a pause.
+    /// Whether a candidate that has just woken leaves the lease to a holder that outranks it, which may be waking too.
     pub fn defers(&self, candidate: &Candidate, awake_since: Millis, now: Millis) -> bool {
-        now < awake_since + COURTESY && self.holder.is_some_and(|holder| holder.outranks(candidate))
+        now < awake_since + HEAD_START && self.holder.is_some_and(|holder| holder.outranks(candidate))
     }
 
     /// Whether a node with another configuration leads.
@@ -81,7 +82,8 @@ impl Lease {
         self.holder.is_some_and(|holder| holder.config != candidate.config)
     }
 
-    /// How long a silent gate is taken to hold requests still. Just after a pause, silence proves nothing.
+    /// How long a silent gate may still have requests in the app. Just after a pause of the process there is no limit,
+    /// because every gate has been silent.
     pub fn patience(&self, drain_timeout: Millis, now: Millis) -> Millis {
         if self.is_steady(now) { drain_timeout } else { now }
     }

@@ -8,7 +8,7 @@ use crate::{Millis, SECOND};
 /// A gate whose report is this long overdue has trapped or is stuck.
 const SILENT_AFTER: Millis = 3 * SECOND;
 const MAX_SLOTS: usize = 4096;
-/// A dozing gate holds no request, and reads the state before it takes one. So it obeys every epoch to come.
+/// A sleeping gate has no request, and reads the state before it takes one. So it obeys every epoch to come.
 const EVERY_EPOCH: u64 = u64::MAX;
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
@@ -17,8 +17,9 @@ pub(crate) struct Report {
     /// `None` once the gate has left in good order.
     pub owner: Option<u64>,
     pub at: Millis,
-    /// When a dozing gate reports again, unless a request wakes it.
-    pub dozes_until: Millis,
+    /// When a sleeping gate reports again, unless a request wakes it.
+    #[serde(rename = "dozes_until")]
+    pub sleeps_until: Millis,
     /// The latest state that this gate obeys.
     pub epoch: u64,
     pub in_flight: usize,
@@ -34,30 +35,30 @@ pub(crate) struct Report {
 impl Stored for Report {}
 
 impl Report {
-    pub fn dozing_until(self, dozes_until: Millis) -> Self {
-        Self { dozes_until, epoch: EVERY_EPOCH, ..self }
+    pub fn sleeping_until(self, sleeps_until: Millis) -> Self {
+        Self { sleeps_until, epoch: EVERY_EPOCH, ..self }
     }
 
     /// Whether it tells all that happened at its gate before `moment`.
     pub fn covers(&self, moment: Millis) -> bool {
-        self.is_dozing() || self.at >= moment
+        self.is_asleep() || self.at >= moment
     }
 
-    fn is_dozing(&self) -> bool {
+    fn is_asleep(&self) -> bool {
         self.epoch == EVERY_EPOCH
     }
 
     fn is_live(&self, now: Millis) -> bool {
-        self.may_hold_requests(now, 0)
+        self.may_have_requests(now, 0)
     }
 
-    /// A trapped VM's requests go on uncounted. They get `patience`, as counted ones would.
-    fn may_hold_requests(&self, now: Millis, patience: Millis) -> bool {
-        self.owner.is_some() && now < self.at.max(self.dozes_until) + patience.max(SILENT_AFTER)
+    /// The requests of a trapped VM stay in the app, and nobody reports their end. They are assumed to take `patience`.
+    fn may_have_requests(&self, now: Millis, patience: Millis) -> bool {
+        self.owner.is_some() && now < self.at.max(self.sleeps_until) + patience.max(SILENT_AFTER)
     }
 }
 
-/// The key of a slot's record, and the name of its gate's bell.
+/// The key of a slot's record, and the name of its gate's queue.
 fn slot_name(id: &str, number: usize) -> String {
     key(id, &format!("seat/{number}"))
 }
@@ -69,7 +70,7 @@ fn slot_record(id: &str, number: usize) -> Record<Report> {
 pub(crate) struct ReportSlot {
     record: Record<Report>,
     owner: u64,
-    bell: String,
+    queue: String,
 }
 
 impl ReportSlot {
@@ -80,17 +81,17 @@ impl ReportSlot {
             record.refresh(store);
             let Report { tally, abandons, .. } = record.value.clone();
             let report = Report { owner: Some(owner), at: now, tally, abandons, ..Report::default() };
-            let claimed = !record.value.may_hold_requests(now, patience) && record.swap(store, report.clone());
+            let claimed = !record.value.may_have_requests(now, patience) && record.swap(store, report.clone());
             claimed.then(|| {
-                let bell = slot_name(id, number);
-                store.listen(&bell);
-                (Self { record, owner, bell }, report)
+                let queue = slot_name(id, number);
+                store.listen(&queue);
+                (Self { record, owner, queue }, report)
             })
         })
     }
 
-    pub fn bell(&self) -> &str {
-        &self.bell
+    pub fn queue(&self) -> &str {
+        &self.queue
     }
 
     /// Fails if this gate was taken for dead and its slot given away.
@@ -121,15 +122,15 @@ impl ReportReader {
         Reports { all: (0..MAX_SLOTS).map_while(read).collect(), now }
     }
 
-    /// Wakes the gates that hold requests or let them in unseen. Call it after writing what they are to find.
-    pub fn ring_awake_gates(&mut self, store: &dyn Store, now: Millis) {
-        self.ring_gates(store, now, |report| !report.is_dozing());
+    /// Notifies the gates that are awake, since they admit requests without reading the state. Write the state first.
+    pub fn notify_awake_gates(&mut self, store: &dyn Store, now: Millis) {
+        self.notify_gates(store, now, |report| !report.is_asleep());
     }
 
-    pub fn ring_gates(&mut self, store: &dyn Store, now: Millis, is_wanted: impl Fn(&Report) -> bool) {
+    pub fn notify_gates(&mut self, store: &dyn Store, now: Millis, is_wanted: impl Fn(&Report) -> bool) {
         let reports = self.read(store, now).all.into_iter().enumerate();
         for (number, _) in reports.filter(|(_, report)| report.owner.is_some() && is_wanted(report)) {
-            store.ring(&slot_name(&self.id, number));
+            store.notify(&slot_name(&self.id, number));
         }
     }
 }
@@ -150,10 +151,10 @@ impl Reports {
         self.live().map(count).sum()
     }
 
-    /// Whether every gate has closed at `epoch` and holds no request.
+    /// Whether every gate has closed at `epoch` and has no request.
     pub fn is_empty_at(&self, epoch: u64, patience: Millis) -> bool {
-        let mut holders = self.all.iter().filter(|report| report.may_hold_requests(self.now, patience));
-        holders.all(|report| report.epoch >= epoch && report.in_flight == 0)
+        let mut gates = self.all.iter().filter(|report| report.may_have_requests(self.now, patience));
+        gates.all(|report| report.epoch >= epoch && report.in_flight == 0)
     }
 
     /// Whether no caller has come for `span`, in the departure `round` that began at `since`.

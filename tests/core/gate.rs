@@ -31,7 +31,7 @@ fn each_closed_phase_has_its_own_action() {
     sidecar.post("/drain");
     let in_drained = sidecar.request(1, 10);
     let states = [in_starting, in_unready, in_drained].map(|id| sidecar.state(id));
-    assert_eq!(states, [State::Served, State::Reset, State::Held]);
+    assert_eq!(states, [State::Served, State::Reset, State::Waiting]);
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn a_request_stalled_in_a_drain_reaches_the_restarted_app() {
     sidecar.run_to("draining");
     let request = sidecar.request(2, 10);
     sidecar.run_to("drained");
-    assert_eq!(sidecar.state(request), State::Held);
+    assert_eq!(sidecar.state(request), State::Waiting);
     sidecar.restart_app();
     assert_eq!(sidecar.state(request), State::Served);
 }
@@ -76,14 +76,14 @@ fn max_stalled_holds_over_all_workers_and_a_client_that_leaves_frees_its_place()
     sidecar.abandon(requests[0]);
     sidecar.run(30);
     let next = sidecar.request(1, 10);
-    assert_eq!(sidecar.state(next), State::Held);
+    assert_eq!(sidecar.state(next), State::Waiting);
 }
 
 #[test]
 fn relay_stalls_when_there_is_no_sibling() {
     let mut sidecar = Sidecar::drained(json!({ "gate": { "draining": "relay" } }));
     let request = sidecar.request(1, 10);
-    assert_eq!(sidecar.state(request), State::Held);
+    assert_eq!(sidecar.state(request), State::Waiting);
 }
 
 #[test]

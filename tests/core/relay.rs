@@ -23,7 +23,7 @@ fn second_look(sidecar: &mut Sidecar, visit: Visit, age: Millis) -> StreamId {
 }
 
 fn wait_of(sidecar: &mut Sidecar, id: StreamId) -> Millis {
-    sidecar.run_until("a verdict", |sidecar| sidecar.state(id) != State::Held)
+    sidecar.run_until("a verdict", |sidecar| sidecar.state(id) != State::Waiting)
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn a_departure_opens_no_gate_that_was_shut() {
         sidecar.post("/deregister");
         let after = sidecar.request(2, 10);
         sidecar.post("/drain");
-        assert_eq!([before, after].map(|id| sidecar.state(id)), [State::Held, State::Held]);
+        assert_eq!([before, after].map(|id| sidecar.state(id)), [State::Waiting, State::Waiting]);
     }
 }
 
@@ -60,7 +60,7 @@ fn a_restart_in_place_stays_listed_and_holds_its_callers() {
     let drain = sidecar.begin("/drain?restart=true");
     assert_within(sidecar.run_to("drained"), 1000..=1020);
     assert_eq!(sidecar.answer_to(drain).1["drain"]["deregistered"], false);
-    let held = sidecar.request(1, 10);
+    let stalled = sidecar.request(1, 10);
     sidecar.outside.app_is_stopped = true;
     sidecar.post("/exited");
     sidecar.post("/resume");
@@ -69,7 +69,7 @@ fn a_restart_in_place_stays_listed_and_holds_its_callers() {
     sidecar.outside.app_is_stopped = false;
     sidecar.run(500);
     assert_eq!(
-        ([inside, held].map(|id| sidecar.state(id)), sidecar.get("/health").0),
+        ([inside, stalled].map(|id| sidecar.state(id)), sidecar.get("/health").0),
         ([const { State::Served }; 2], 200)
     );
     assert!(!sidecar.has_delisted());

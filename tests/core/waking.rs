@@ -1,4 +1,4 @@
-//! Bells and dozing: what a process costs at rest, and how soon news travels.
+//! Notifications and sleeping gates: what a process costs at rest, and how soon news travels.
 
 use std::collections::BTreeSet;
 
@@ -68,7 +68,7 @@ fn a_call_that_waits_for_a_drain_ticks_seldom_and_is_answered_at_once() {
 }
 
 #[test]
-fn a_change_reaches_busy_and_dozing_gates_at_once() {
+fn a_change_reaches_busy_and_sleeping_gates_at_once() {
     let mut sidecar = with_gates(8, defaults());
     (0..4).for_each(|worker| _ = sidecar.request(worker, FOREVER));
     sidecar.run(100);
@@ -82,7 +82,7 @@ fn a_change_reaches_busy_and_dozing_gates_at_once() {
 }
 
 #[test]
-fn a_dozing_gate_does_not_hold_a_drain_up_and_lets_nothing_in_after_it() {
+fn a_sleeping_gate_does_not_hold_a_drain_up_and_lets_nothing_in_after_it() {
     let mut sidecar = with_gates(3, json!({ "registry": null, "drain": { "min_wait": "0s", "quiet": "0s" } }));
     sidecar.begin("/drain");
     let leader = sidecar.gates[0];
@@ -106,7 +106,7 @@ fn a_gate_that_wakes_while_the_leader_closes_is_waited_for_or_refuses() {
 }
 
 #[test]
-fn dozing_gates_replace_a_dead_leader_within_its_lease() {
+fn sleeping_gates_replace_a_dead_leader_within_its_lease() {
     for (count, delay) in [(2, 0), (5, 700), (65, 0), (65, 1300)] {
         let mut sidecar = with_gates(count.max(3), defaults());
         sidecar.run(delay);

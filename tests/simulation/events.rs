@@ -53,7 +53,7 @@ impl Schedule {
         }
     }
 
-    /// Long enough for gates to doze, and for a lease to run out.
+    /// Long enough for gates to sleep, and for a lease to run out.
     fn lull(&mut self) {
         let span = self.world.random.u64(1000..6000);
         self.run(span);

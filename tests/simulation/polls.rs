@@ -33,7 +33,7 @@ impl Schedule {
         for index in 0..self.subscriptions.len() {
             let subscription = &mut self.subscriptions[index];
             match subscription.poll.map(|id| &self.world.stream(id).state) {
-                Some(State::Arriving | State::Held) => continue,
+                Some(State::Arriving | State::Waiting) => continue,
                 Some(State::Answered(answer)) if answer.status == 200 => {
                     let service = subscription.service;
                     let ports = subscription.take_list(&answer.body);

@@ -166,7 +166,7 @@ impl Schedule {
     /// Runs until the answer comes. The checks see to it that it does.
     pub fn ask(&mut self, method: &'static str, route: &str) -> StreamId {
         let id = self.command(method, route);
-        while self.world.stream(id).state == State::Held {
+        while self.world.stream(id).state == State::Waiting {
             self.run(50);
         }
         id

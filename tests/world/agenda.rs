@@ -14,7 +14,7 @@ use super::{Callout, Input, NodeId, Turn, World};
 pub(super) enum Event {
     /// With the number of the timer that it belongs to.
     Tick(NodeId, u32),
-    Ring(NodeId),
+    Notification(NodeId),
     CallLands(usize),
     CallReturns(usize),
     Arrives(StreamId),
@@ -57,7 +57,7 @@ impl World {
                     self.set_timer(node, true);
                     return Some(Turn(node, Input::Tick));
                 }
-                Event::Ring(node) if self.is_alive(node) => return Some(Turn(node, Input::Tick)),
+                Event::Notification(node) if self.is_alive(node) => return Some(Turn(node, Input::Tick)),
                 Event::CallReturns(index) if self.is_alive(self.callouts[index].node) => {
                     return Some(Turn(self.callouts[index].node, Input::Result(index)));
                 }
@@ -93,8 +93,8 @@ impl World {
     }
 
     fn deliver_rings(&mut self) {
-        for node in self.store.take_rung() {
-            self.agenda.add(self.now + 1 + self.random.u64(..=self.tick_lateness), Event::Ring(node));
+        for node in self.store.take_notified() {
+            self.agenda.add(self.now + 1 + self.random.u64(..=self.tick_lateness), Event::Notification(node));
         }
     }
 
@@ -123,7 +123,7 @@ impl World {
     fn owner_wakes_at(&self, event: &Event) -> Option<Millis> {
         let owner = match *event {
             Event::CallLands(_) => return None,
-            Event::Tick(node, _) | Event::Ring(node) => node,
+            Event::Tick(node, _) | Event::Notification(node) => node,
             Event::CallReturns(index) => self.callouts[index].node,
             Event::Arrives(id) | Event::AppAnswers(id) | Event::SiblingAnswers(id, _) => self.stream(id).node,
         };

@@ -150,7 +150,7 @@ impl World {
     pub fn trap(&mut self, node: NodeId) {
         self.contexts[node].node = None;
         for id in 0..self.streams.len() as StreamId {
-            if self.stream(id).node == node && self.stream(id).state == State::Held {
+            if self.stream(id).node == node && self.stream(id).state == State::Waiting {
                 self.abandon(id);
             }
         }
@@ -293,7 +293,7 @@ impl World {
         stream.obey(verdict, self.now);
         self.judged.push(id);
         match stream.state {
-            State::Held => {}
+            State::Waiting => {}
             State::InApp => self.agenda.add(self.now + stream.visit.lasts, Event::AppAnswers(id)),
             State::Relayed(reason) if stream.visit.route != Route::Unseen => self.follow_relay(id, reason),
             _ => self.tell_end(id),

@@ -19,7 +19,7 @@ struct Inner {
     watcher: RefCell<Option<Watcher>>,
     intruder: RefCell<Option<Intruder>>,
     listeners: RefCell<BTreeMap<String, NodeId>>,
-    rung: RefCell<BTreeSet<NodeId>>,
+    notified: RefCell<BTreeSet<NodeId>>,
 }
 
 #[derive(Clone, Default)]
@@ -68,9 +68,9 @@ impl SharedData {
         }
     }
 
-    /// The nodes whose bells were rung since the last call.
-    pub(super) fn take_rung(&self) -> BTreeSet<NodeId> {
-        self.0.rung.take()
+    /// The nodes that were notified since the last call.
+    pub(super) fn take_notified(&self) -> BTreeSet<NodeId> {
+        self.0.notified.take()
     }
 
     fn begin_operation(&self) {
@@ -93,14 +93,14 @@ impl Store for NodeStore {
         self.0.swap(key, value, revision)
     }
 
-    fn listen(&self, bell: &str) {
+    fn listen(&self, queue: &str) {
         self.0.begin_operation();
-        self.0.0.listeners.borrow_mut().insert(bell.into(), self.1);
+        self.0.0.listeners.borrow_mut().insert(queue.into(), self.1);
     }
 
-    fn ring(&self, bell: &str) {
+    fn notify(&self, queue: &str) {
         self.0.begin_operation();
-        self.0.0.rung.borrow_mut().extend(self.0.0.listeners.borrow().get(bell));
+        self.0.0.notified.borrow_mut().extend(self.0.0.listeners.borrow().get(queue));
     }
 }
 

@@ -96,7 +96,8 @@ impl ReplyHead for Head {
 #[derive(Debug, Clone, PartialEq)]
 pub enum State {
     Arriving,
-    Held,
+    /// Stalled at the gate, or a control call or a poll that has no answer yet.
+    Waiting,
     InApp,
     /// Sent on to a sibling, for this reason.
     Relayed(&'static str),
@@ -111,7 +112,7 @@ pub enum State {
     Reset,
     /// Reset inside the app.
     Cut,
-    /// The client has left, or the VM that held it has trapped.
+    /// The client has left, or the VM that it waited in has trapped.
     Abandoned,
 }
 
@@ -138,7 +139,7 @@ impl Stream {
     pub fn is_open(&self) -> bool {
         match self.state {
             State::Relayed(_) => self.visit.route != Route::Unseen,
-            _ => matches!(self.state, State::Held | State::InApp),
+            _ => matches!(self.state, State::Waiting | State::InApp),
         }
     }
 
@@ -161,11 +162,11 @@ impl Stream {
 
     pub(super) fn obey(&mut self, verdict: Verdict, now: Millis) {
         self.state = match (&self.state, verdict) {
-            (State::Arriving, Verdict::Hold) => State::Held,
-            (State::Arriving | State::Held, Verdict::Pass) => State::InApp,
-            (State::Arriving | State::Held, Verdict::Relay(reason)) => State::Relayed(reason),
-            (State::Arriving | State::Held, Verdict::Answer(answer)) => State::Answered(answer),
-            (State::Arriving | State::Held, Verdict::Reset) => State::Reset,
+            (State::Arriving, Verdict::Hold) => State::Waiting,
+            (State::Arriving | State::Waiting, Verdict::Pass) => State::InApp,
+            (State::Arriving | State::Waiting, Verdict::Relay(reason)) => State::Relayed(reason),
+            (State::Arriving | State::Waiting, Verdict::Answer(answer)) => State::Answered(answer),
+            (State::Arriving | State::Waiting, Verdict::Reset) => State::Reset,
             (State::InApp | State::Relayed("warmup"), Verdict::Reset) => State::Cut,
             // A refusal tells the caller that it may send the request again.
             (State::InApp | State::Relayed(_), verdict) => {

@@ -57,7 +57,7 @@ pub struct Checks {
     listings: registries::Listings,
     peers: lists::Peers,
     deadlines: waits::Deadlines,
-    /// The requests that a gate has held.
+    /// The requests that a gate has stalled.
     stalled: Vec<StreamId>,
 }
 
@@ -94,7 +94,7 @@ impl Checks {
             reached: Vec::new(),
             steps: 0,
             is_ending: false,
-            // One bell wakes the leader, and that rings the others.
+            // One notification wakes the leader, and a second the other gates.
             news_delay: 2 * (world.tick_lateness + 2),
             config: config.clone(),
             published,

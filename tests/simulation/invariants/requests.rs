@@ -33,7 +33,7 @@ impl Checks {
         let (situation, is_proper) = match stream.state {
             State::InApp if was_stalled => ("stalled request passed", may(Action::Pass)),
             State::InApp => ("request passed", may(Action::Pass) || self.may_be_behind(stream, now)),
-            State::Held => ("request stalled", may_wait),
+            State::Waiting => ("request stalled", may_wait),
             State::Relayed("warmup") => {
                 ("request spared a cold app", was_in(Phase::Serving) && self.may_spare(stream, now))
             }
@@ -68,7 +68,7 @@ impl Checks {
         if stream.first_look.is_some() {
             self.reach("second look");
         }
-        if stream.state == State::Held {
+        if stream.state == State::Waiting {
             self.stalled.push(id);
         }
         self.reach(situation);
@@ -101,7 +101,7 @@ impl Checks {
     fn has_no_room(&self, world: &World) -> bool {
         let stalled = self.stalled.iter().map(|id| world.stream(*id));
         let reported =
-            stalled.filter(|stream| stream.state == State::Held || world.now < stream.since + REPORT_LIFETIME);
+            stalled.filter(|stream| stream.state == State::Waiting || world.now < stream.since + REPORT_LIFETIME);
         // One more may be in the middle of being judged.
         reported.count() + 1 >= self.config.gate.max_stalled.0 as usize
     }

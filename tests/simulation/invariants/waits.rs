@@ -20,7 +20,7 @@ pub(super) struct Deadlines {
 impl Checks {
     /// A disturbance that may delay a drain by this much.
     pub fn disturb(&mut self, situation: &'static str, delay: Millis, now: Millis) {
-        // Without a leader to ring them, gates find the news by themselves.
+        // Without a leader to notify them, gates find the news by themselves.
         self.news_delay = SLACK;
         self.deadlines.excused_until = self.deadlines.excused_until.max(now) + delay;
         if let Some(deadline) = &mut self.deadlines.drain {
@@ -45,7 +45,7 @@ impl Checks {
     pub(super) fn check_waits(&self, world: &World) {
         assert!(self.deadlines.drain.is_none_or(|end| world.now <= end), "invariant 4: a drain outlasts its budget");
         let streams = self.open_streams.iter().map(|id| world.stream(*id));
-        for stream in streams.filter(|stream| stream.state == State::Held) {
+        for stream in streams.filter(|stream| stream.state == State::Waiting) {
             let limit = match route(stream) {
                 "/orders" => self.config.gate.stall_timeout.0,
                 "/drain" | "/drain?restart=true" => self.config.budget() + 10 * SECOND,
@@ -61,7 +61,7 @@ impl Checks {
             assert!(!is_late(since + limit, SLACK), "invariant 4: {path} from {since} has no answer");
             assert!(
                 !is_gated(stream) || !is_late(self.past.gate_shut, self.news_delay),
-                "invariant 7: an open gate holds a request"
+                "invariant 7: an open gate stalls a request"
             );
         }
     }

@@ -1,25 +1,25 @@
-//! A gate's place among the others: its report slot, its bell, and whether it dozes.
+//! Writes a gate's reports into its slot, and knows whether the gate sleeps.
 
 use crate::Millis;
 use crate::gate::Gate;
 use crate::phase::Phase;
-use crate::shared::{InstanceState, ReportSlot, Store, leader_bell};
+use crate::shared::{InstanceState, ReportSlot, Store, leader_queue};
 
 #[derive(Default)]
-pub(super) struct Seat {
+pub(super) struct Reporter {
     id: String,
     owner: u64,
     /// Claimed at the first event, and lost if this node is taken for dead.
     slot: Option<ReportSlot>,
-    /// Set while the gate has no requests and no bell wakes it for a change. The next request reads the state instead.
-    pub dozes_until: Option<Millis>,
-    /// Whether it has rung its own bell since the last tick.
+    /// Set while the gate has no requests and is not notified of changes. The next request reads the state instead.
+    pub sleeps_until: Option<Millis>,
+    /// Whether it has notified its own queue since the last tick.
     pub has_asked_for_tick: bool,
     /// The epoch of the drain in which it has told the leader that it is empty.
     emptied_at: u64,
 }
 
-impl Seat {
+impl Reporter {
     pub fn new(id: &str, owner: u64) -> Self {
         Self { id: id.into(), owner, ..Self::default() }
     }
@@ -37,23 +37,23 @@ impl Seat {
 
     pub fn report(&mut self, gate: &Gate, state: &InstanceState, store: &dyn Store, now: Millis) {
         let mut report = gate.report(Some(self.owner), now);
-        if let Some(until) = self.dozes_until {
-            report = report.dozing_until(until);
+        if let Some(until) = self.sleeps_until {
+            report = report.sleeping_until(until);
         }
         let ends_a_wait = state.phase() == Phase::Draining && report.in_flight == 0;
         if !self.slot.as_mut().is_some_and(|slot| slot.write(store, report)) {
             self.slot = None;
         } else if ends_a_wait && std::mem::replace(&mut self.emptied_at, state.epoch) != state.epoch {
-            store.ring(&leader_bell(&self.id));
+            store.notify(&leader_queue(&self.id));
         }
     }
 
     /// For events after which the host does not ask for the tick period.
     pub fn ask_for_tick(&mut self, store: &dyn Store) {
-        if let Some(bell) = self.slot.as_ref().map(ReportSlot::bell)
+        if let Some(queue) = self.slot.as_ref().map(ReportSlot::queue)
             && !std::mem::replace(&mut self.has_asked_for_tick, true)
         {
-            store.ring(bell);
+            store.notify(queue);
         }
     }
 

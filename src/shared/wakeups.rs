@@ -1,4 +1,4 @@
-//! Bells, by which one node wakes another.
+//! The shared queues through which one node wakes another. They carry no data.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,20 +8,21 @@ use crate::{Millis, SECOND};
 
 const SUBSCRIPTION: Millis = 60 * SECOND;
 
-pub(crate) fn leader_bell(id: &str) -> String {
+pub(crate) fn leader_queue(id: &str) -> String {
     key(id, "leader")
 }
 
-/// Changes of the instance's state, for those who have no seat.
+/// Changes of the instance's state, for nodes that have no slot.
 pub(crate) fn state_news(id: &str) -> Topic {
     Topic::new(key(id, "lifecycle.news"))
 }
 
-/// The owner of each of a topic's bells, and until when. Bells are reused, because they cannot be deleted.
+/// The owner of each of a topic's queues, and until when. Queues are reused, because they cannot be deleted.
 #[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Subscribers {
-    bells: Vec<(u64, Millis)>,
+    #[serde(rename = "bells")]
+    queues: Vec<(u64, Millis)>,
 }
 
 impl Stored for Subscribers {}
@@ -44,27 +45,27 @@ impl Topic {
             return;
         }
         let mut number = 0;
-        let took = self.subscribers.update(store, step, &mut |Subscribers { bells }, step| {
-            let own = bells.iter().position(|(known, _)| *known == owner);
-            number = own.or_else(|| bells.iter().position(|(_, until)| step.now >= *until)).unwrap_or(bells.len());
-            match bells.get_mut(number) {
-                Some(bell) => *bell = (owner, step.now + SUBSCRIPTION),
-                None => bells.push((owner, step.now + SUBSCRIPTION)),
+        let took = self.subscribers.update(store, step, &mut |Subscribers { queues }, step| {
+            let own = queues.iter().position(|(known, _)| *known == owner);
+            number = own.or_else(|| queues.iter().position(|(_, until)| step.now >= *until)).unwrap_or(queues.len());
+            match queues.get_mut(number) {
+                Some(queue) => *queue = (owner, step.now + SUBSCRIPTION),
+                None => queues.push((owner, step.now + SUBSCRIPTION)),
             }
         });
         if took {
-            store.listen(&self.bell(number));
+            store.listen(&self.queue(number));
         }
         self.renewal_due = if took { step.now + SUBSCRIPTION / 2 } else { 0 };
     }
 
     pub fn announce(&mut self, store: &dyn Store, now: Millis) {
         self.subscribers.refresh(store);
-        let bells = self.subscribers.value.bells.iter().enumerate();
-        bells.filter(|(_, (_, until))| now < *until).for_each(|(number, _)| store.ring(&self.bell(number)));
+        let queues = self.subscribers.value.queues.iter().enumerate();
+        queues.filter(|(_, (_, until))| now < *until).for_each(|(number, _)| store.notify(&self.queue(number)));
     }
 
-    fn bell(&self, number: usize) -> String {
+    fn queue(&self, number: usize) -> String {
         format!("{}/{number}", self.name)
     }
 }

@@ -4,12 +4,12 @@ use log::Level;
 use serde::{Deserialize, Serialize};
 
 use crate::Millis;
-use crate::registry::Sighting;
+use crate::registry::Observation;
 use crate::step::Step;
 
 #[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Sight {
+pub(super) struct Visibility {
     /// Registered, and not found in the list since.
     pub is_unseen: bool,
     /// Why callers cannot find it.
@@ -24,20 +24,20 @@ pub(super) struct Sight {
     pub lag_until: Millis,
 }
 
-impl Sight {
+impl Visibility {
     pub fn is_visible(&self) -> bool {
         !self.is_unseen && self.cause.is_none()
     }
 
-    /// Whether a read that was sent then can be held against an entry that it did not find.
+    /// Whether a read that was sent then should have found the entry.
     pub fn can_tell(&self, sent_at: Millis) -> bool {
         !self.is_unseen || sent_at >= self.lag_until
     }
 
     /// Takes a read of `entry`, which should be callable. Says whether another should follow soon.
-    pub fn take(&mut self, sighting: Sighting, sent_at: Millis, entry: &str, step: &mut Step) -> bool {
-        match sighting {
-            Sighting::Callable { masked, warning } => {
+    pub fn take(&mut self, observation: Observation, sent_at: Millis, entry: &str, step: &mut Step) -> bool {
+        match observation {
+            Observation::Callable { masked, warning } => {
                 if self.cause.take().is_some() {
                     step.log(Level::Info, format!("{entry} is no longer hidden"));
                 }
@@ -55,7 +55,7 @@ impl Sight {
                 (self.is_unseen, self.is_offline, self.misses) = (false, false, 0);
                 false
             }
-            Sighting::Hidden { cause, is_offline, may_lag } => {
+            Observation::Hidden { cause, is_offline, may_lag } => {
                 self.misses = self.misses.saturating_add(1);
                 // One node of several may be behind for a moment.
                 let is_sure = !may_lag || (self.misses > 1 && self.can_tell(sent_at));

@@ -1,0 +1,243 @@
+//! The two states of the instance, whether its app is ready and how far it has left, and every change of them.
+
+use log::Level;
+use serde::{Deserialize, Serialize};
+
+use super::departure::Departure;
+use super::exposure::Exposure;
+use super::hooks::HookQueue;
+use super::probe::{Finding, Probe};
+use super::settings::LeaderSettings;
+use crate::Millis;
+use crate::effect::Effect;
+use crate::metrics::Gauge;
+use crate::phase::{AppState, DepartureStage, Phase};
+use crate::shared::InstanceState;
+use crate::status::DrainOutcome;
+use crate::step::Step;
+
+/// It owns the probe and the hooks, because each change of phase resets the one and queues the others.
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct StateMachine {
+    #[serde(rename = "signal")]
+    state: InstanceState,
+    #[serde(rename = "terms")]
+    pub settings: LeaderSettings,
+    #[serde(flatten)]
+    pub(super) exposure: Exposure,
+    /// Told by `POST /exited`, and true until the app is ready or the instance is resumed.
+    app_has_exited: bool,
+    departure: Option<Departure>,
+    pub probe: Probe,
+    pub hooks: HookQueue,
+}
+
+impl StateMachine {
+    pub fn state(&self) -> InstanceState {
+        self.state
+    }
+
+    /// The departure under way, or the last one that finished.
+    pub fn last_departure(&self) -> Option<&Departure> {
+        self.departure.as_ref()
+    }
+
+    pub(super) fn current_departure(&self) -> Option<&Departure> {
+        self.departure.as_ref().filter(|_| self.state.is_departing())
+    }
+
+    pub(super) fn app_has_exited(&self) -> bool {
+        self.app_has_exited
+    }
+
+    /// Whether a drain was asked and has not ended, its hooks included.
+    pub(super) fn is_draining(&self) -> bool {
+        match self.state.departure {
+            DepartureStage::Staying => false,
+            DepartureStage::Leaving => self.departure.as_ref().is_some_and(|departure| departure.asked_at.is_some()),
+            DepartureStage::Draining => true,
+            DepartureStage::Drained => !self.hooks.is_idle(),
+        }
+    }
+
+    /// Enters the first phase, unless that has happened.
+    pub(super) fn start(&mut self, step: &mut Step) {
+        if self.state.epoch == 0 {
+            self.change_state(self.state.app, self.state.departure, "the filter was loaded", step);
+        }
+    }
+
+    /// `POST /ready`.
+    pub(super) fn set_ready(&mut self, trigger_is_set: bool, step: &mut Step) {
+        if self.resumes_after_restart(trigger_is_set) {
+            self.resume("the app restarted (POST /ready)", step);
+        }
+        self.set_app(AppState::Ready, "POST /ready", step);
+    }
+
+    /// `POST /exited`.
+    pub fn set_exited(&mut self, step: &mut Step) {
+        self.set_app(AppState::Starting, "the app has exited (POST /exited)", step);
+        self.probe.start_afresh();
+        self.probe.note_outage();
+    }
+
+    pub(super) fn on_probe(&mut self, finding: Finding, trigger_is_set: bool, step: &mut Step) {
+        match finding {
+            Finding::Passed { after_outage: true, .. } if self.resumes_after_restart(trigger_is_set) => {
+                self.resume("the app restarted (the readiness probe failed, then passed)", step);
+            }
+            Finding::Passed { often_enough: true, .. } => {
+                self.set_app(AppState::Ready, "the readiness probe passed", step)
+            }
+            Finding::Unready(error) if self.state.app == AppState::Ready => {
+                self.set_app(AppState::Unready, &format!("the readiness probe failed: {error}"), step);
+            }
+            _ => {}
+        }
+    }
+
+    /// `POST /deregister`.
+    pub fn deregister(&mut self, step: &mut Step) {
+        self.leave_for_good(DepartureStage::Leaving, "POST /deregister", step);
+    }
+
+    /// Starts a drain, unless one was asked already.
+    pub fn drain(&mut self, cause: &str, step: &mut Step) {
+        let stage = if self.exposure.may_be_cached() { DepartureStage::Leaving } else { DepartureStage::Draining };
+        self.leave_for_good(stage, cause, step);
+        if let Some(departure) = &mut self.departure {
+            departure.asked_at.get_or_insert(step.now);
+        }
+    }
+
+    /// `POST /drain?restart=true`. The instance stays listed, because it may be the only one that callers have.
+    pub(super) fn drain_for_restart(&mut self, has_registry: bool, step: &mut Step) {
+        const CAUSE: &str = "POST /drain?restart=true";
+        match self.current_departure() {
+            Some(departure) if departure.is_for_restart => {}
+            None if self.settings.stall_timeout.is_some() => {
+                let is_listed = self.state.phase() == Phase::Serving || self.exposure.stays_listed();
+                self.exposure.set_stays_listed(is_listed && has_registry);
+                self.close_at_once(CAUSE, step);
+            }
+            _ => self.drain(CAUSE, step),
+        }
+    }
+
+    pub(super) fn close_at_once(&mut self, cause: &str, step: &mut Step) {
+        let departure = Departure { asked_at: Some(step.now), is_for_restart: true, ..Departure::default() };
+        self.depart(DepartureStage::Draining, departure, cause, step);
+    }
+
+    pub fn resume(&mut self, cause: &str, step: &mut Step) {
+        if self.state.is_departing() {
+            // A finished departure stays in the status, for whoever asks what the last deploy did.
+            self.departure.take_if(|departure| departure.outcome.is_none());
+            self.app_has_exited = false;
+            self.exposure.on_unlisted();
+            self.limit_listing(step.now);
+            self.probe.start_afresh();
+            self.change_state(AppState::Starting, DepartureStage::Staying, cause, step);
+        }
+    }
+
+    pub(super) fn on_trigger(&mut self, is_set: bool, step: &mut Step) {
+        if is_set {
+            // Clearing the flag must not undo a departure that somebody else asked for.
+            let is_first = !self.state.is_departing();
+            self.drain("the trigger flag is set", step);
+            self.departure.iter_mut().for_each(|departure| departure.by_trigger |= is_first);
+        } else if self.current_departure().is_some_and(|departure| departure.by_trigger) {
+            self.resume("the trigger flag was cleared", step);
+        }
+    }
+
+    /// `is_back`: a registry has listed the instance again, so callers may have learnt of it anew.
+    pub(super) fn note_removal(&mut self, is_removed: bool, is_back: bool, now: Millis) {
+        let is_waiting = self.state.departure == DepartureStage::Leaving;
+        match &mut self.departure {
+            Some(departure) if is_removed => _ = departure.removed_at.get_or_insert(now),
+            Some(departure) if is_waiting && is_back => departure.removed_at = None,
+            _ => {}
+        }
+        if let Some(removed_at) = self.current_departure().and_then(|departure| departure.removed_at) {
+            self.exposure.on_removal(removed_at);
+        }
+    }
+
+    pub(super) fn end_wait(&mut self, cause: &str, step: &mut Step) {
+        self.exposure.on_end_of_wait(self.departure.as_ref().is_some_and(|departure| departure.removed_at.is_some()));
+        self.change_state(self.state.app, DepartureStage::Draining, cause, step);
+    }
+
+    pub(super) fn order_cut(&mut self, now: Millis) {
+        self.state.cutting_since = Some(now);
+    }
+
+    pub(super) fn end_drain(&mut self, outcome: DrainOutcome, cause: &str, step: &mut Step) {
+        if let Some(departure) = &mut self.departure {
+            departure.outcome = Some(outcome);
+            let duration = departure.asked_at.map_or(0, |asked_at| step.now.saturating_sub(asked_at));
+            step.effects.push(Effect::Gauge(Gauge::DrainDuration, duration));
+        }
+        self.limit_listing(step.now);
+        self.change_state(self.state.app, DepartureStage::Drained, cause, step);
+    }
+
+    fn set_app(&mut self, app: AppState, cause: &str, step: &mut Step) {
+        self.app_has_exited = app == AppState::Starting;
+        if app == self.state.app {
+            return;
+        }
+        if self.state.app == AppState::Starting {
+            self.state.cold_at = step.now;
+        }
+        match app {
+            AppState::Ready if !self.state.is_departing() => self.exposure.on_serving(),
+            AppState::Starting => self.exposure.on_unlisted(),
+            AppState::Ready | AppState::Unready => {}
+        }
+        self.change_state(app, self.state.departure, cause, step);
+    }
+
+    fn resumes_after_restart(&self, trigger_is_set: bool) -> bool {
+        self.settings.resume_after_restart && self.state.is_departing() && !self.is_draining() && !trigger_is_set
+    }
+
+    /// An app that is not back by the time that stalled requests are refused must not stay listed.
+    fn limit_listing(&mut self, now: Millis) {
+        self.exposure.limit_listing(now + self.settings.stall_timeout.unwrap_or(0));
+    }
+
+    fn leave_for_good(&mut self, first_stage: DepartureStage, cause: &str, step: &mut Step) {
+        self.exposure.set_stays_listed(false);
+        if !self.state.is_departing() {
+            self.depart(first_stage, Departure::default(), cause, step);
+        } else if let Some(departure) = self.departure.as_mut().filter(|departure| departure.is_for_restart) {
+            (departure.is_for_restart, departure.asked_at) = (false, Some(step.now));
+        }
+    }
+
+    fn depart(&mut self, stage: DepartureStage, departure: Departure, cause: &str, step: &mut Step) {
+        self.state.round += 1;
+        self.departure = Some(Departure { since: step.now, ..departure });
+        self.change_state(self.state.app, stage, cause, step);
+    }
+
+    /// The one place where either state changes.
+    fn change_state(&mut self, app: AppState, departure: DepartureStage, cause: &str, step: &mut Step) {
+        let (before, phase) = (self.state, Phase::of(app, departure));
+        self.state = InstanceState { app, departure, epoch: before.epoch + 1, ..before };
+        if before.epoch > 0 && phase == before.phase() {
+            return step.log(Level::Info, format!("still {}: {cause}", phase.name()));
+        }
+        let from = if before.epoch == 0 { "new" } else { before.phase().name() };
+        step.log(Level::Info, format!("{from} -> {}: {cause}", phase.name()));
+        (self.state.since, self.state.cutting_since) = (step.now, None);
+        // The drain that ends here may have overloaded the app; only a failure from now on shows a restart.
+        self.probe.forget_outage();
+        self.hooks.on_enter(phase);
+    }
+}

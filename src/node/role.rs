@@ -1,0 +1,36 @@
+//! What the roles of a node have in common.
+
+use crate::Millis;
+use crate::effect::Ticket;
+use crate::http::{CallResult, ReplyHead, Request, StreamId, Verdict};
+use crate::step::Step;
+
+/// What a node does in its role. The events are those of [`Node`](super::Node).
+pub(super) trait RoleNode {
+    fn admit_at_once(&mut self, _: StreamId) -> bool {
+        false
+    }
+
+    /// Sets `step.now` itself, if it needs the time.
+    fn on_request(&mut self, id: StreamId, request: &dyn Request, step: &mut Step) -> Verdict;
+
+    fn on_reply(&mut self, _: StreamId, _: &dyn ReplyHead) -> bool {
+        false
+    }
+
+    fn on_stream_end(&mut self, id: StreamId);
+
+    fn tick(&mut self, is_long_stream: &dyn Fn(StreamId) -> bool, step: &mut Step);
+
+    fn on_call_result(&mut self, _: Ticket, _: &CallResult, _: &mut Step) {}
+
+    fn leave(&mut self, _: &mut Step) {}
+
+    fn tick_period(&self, now: Millis) -> Option<Millis>;
+}
+
+/// The tick period that reaches the earliest of `dues`. They are fixed moments, because each new period restarts
+/// Envoy's timer: an interval that counted from now would be put off by every request.
+pub(super) fn period_until<const N: usize>(dues: [Option<Millis>; N], now: Millis) -> Option<Millis> {
+    dues.into_iter().flatten().min().map(|due| due.saturating_sub(now).max(1))
+}
