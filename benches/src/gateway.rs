@@ -26,21 +26,6 @@ pub fn generated(services: u32) -> EnvoyConfig {
     config
 }
 
-/// The last release's gateway, with copies of its cluster for that many services.
-pub fn released(services: u32) -> EnvoyConfig {
-    let mut config = EnvoyConfig::from_file(&harness::released().join("envoy/gateway.yaml"));
-    config.use_module(harness::released().join("dist/lameduck.wasm").to_str().unwrap());
-    let model = config.cluster("orders").clone();
-    config.clusters().retain(|cluster| cluster["type"] != "EDS");
-    config.connection_manager("traffic")["route_config"] = json!({});
-    for service in 0..services {
-        let mut cluster = model.clone();
-        cluster["name"] = json!(name(service));
-        config.clusters().push(cluster);
-    }
-    config
-}
-
 pub fn wait_for_endpoints(gateway: &Gateway, count: u32) {
     let url = gateway.envoy.admin_url("/stats?type=Gauges&filter=^cluster.service-.*membership_total$");
     let total = || -> u32 {

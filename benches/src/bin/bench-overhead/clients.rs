@@ -3,31 +3,10 @@
 use std::process::Command;
 use std::time::Duration;
 
+use crate::programs::{h2load, run};
 use crate::proxy::Proxy;
 use crate::report::Samples;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Workload {
-    Small,
-    Large,
-    Http2,
-}
-
-impl Workload {
-    pub const ALL: [Self; 3] = [Self::Small, Self::Large, Self::Http2];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Small => "Small GET",
-            Self::Large => "1 MiB reply",
-            Self::Http2 => "Small GET, HTTP/2",
-        }
-    }
-
-    fn url(self, proxy: &Proxy) -> String {
-        proxy.url(if self == Self::Large { "/large" } else { "/orders/1234" })
-    }
-}
+use crate::workload::Workload;
 
 pub struct Speed {
     pub requests_per_second: f64,
@@ -38,19 +17,10 @@ pub const CONNECTIONS: u32 = 16;
 /// Gives the route for event streams a header to look at.
 const ACCEPT: &str = "-Haccept: application/json";
 
-pub fn h2load() -> Command {
-    let program = harness::tool("h2load");
-    let mut command = Command::new(&program);
-    // Where scripts/tool.sh unpacks its libraries.
-    let libraries = format!("../lib/{}-linux-gnu", std::env::consts::ARCH);
-    command.env("LD_LIBRARY_PATH", program.with_file_name(libraries));
-    command
-}
-
 /// Sends exactly so many requests, one at a time on each connection. All must succeed.
 pub fn send(proxy: &Proxy, workload: Workload, requests: u32, connections: u32) {
     let protocol = (workload != Workload::Http2).then_some("--h1");
-    send_with(h2load().args(protocol), "2xx", &workload.url(proxy), requests, connections);
+    send_with(h2load().args(protocol), "2xx", &proxy.url(workload.path()), requests, connections);
 }
 
 pub fn send_expecting(class: &str, url: &str, requests: u32, connections: u32) {
@@ -64,7 +34,7 @@ fn send_with(command: &mut Command, class: &str, url: &str, requests: u32, conne
 
 /// Sends as fast as the proxy answers. All must succeed.
 pub fn saturate(proxy: &Proxy, workload: Workload, duration: Duration) -> Speed {
-    let (url, seconds) = (workload.url(proxy), duration.as_secs());
+    let (url, seconds) = (proxy.url(workload.path()), duration.as_secs());
     if workload == Workload::Http2 { saturate_with_h2load(&url, seconds) } else { saturate_with_wrk(&url, seconds) }
 }
 
@@ -89,11 +59,4 @@ fn saturate_with_h2load(url: &str, seconds: u64) -> Speed {
     let log = std::fs::read_to_string(log).unwrap();
     let times: Samples = log.lines().map(|line| line.split('\t').nth(2).unwrap().parse().unwrap()).collect();
     Speed { requests_per_second: log.lines().count() as f64 / seconds as f64, p99_ms: times.quantile(0.99) / 1e3 }
-}
-
-/// The output of a command that must succeed.
-pub fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {output:?}");
-    String::from_utf8_lossy(&output.stdout).into()
 }

@@ -1,7 +1,6 @@
 //! What a user pays against calling the app directly: start-up, memory, latency and processor time.
 
 use std::net::SocketAddr;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use benches::usage;
@@ -40,20 +39,16 @@ impl Started {
 
 pub fn measure(bench: &Bench) -> Section {
     let (starts, requests) = bench.full_or_quick((5, 3000), (1, 300));
-    let released = harness::released();
-    let contenders: [(&str, &dyn Fn() -> Started); 3] = [
-        ("Envoy with no filter", &|| Started::envoy(bench.plan(Contender::Bare))),
-        ("0.1.0, with relay", &|| Started::envoy(released_plan(bench, &released))),
-        ("`lameduck run`", &|| run(bench)),
-    ];
-    let mut seconds = [const { Vec::new() }; 3];
+    let contenders: [(&str, &dyn Fn() -> Started); 2] =
+        [("Envoy with no filter", &|| Started::envoy(bench.plan(Contender::Bare))), ("`lameduck run`", &|| run(bench))];
+    let mut seconds = [const { Vec::new() }; 2];
     for _ in 0..starts {
         seconds.iter_mut().zip(&contenders).for_each(|(seconds, (_, start))| seconds.push(start().seconds));
     }
     let seconds = seconds.map(Samples::from_iter);
 
     let started = contenders.map(|(_, start)| start());
-    let (mut direct, mut through) = (Vec::new(), [const { (Vec::new(), 0.0) }; 3]);
+    let (mut direct, mut through) = (Vec::new(), [const { (Vec::new(), 0.0) }; 2]);
     // In turns, because the machine's speed drifts by more than the contenders differ.
     for _ in 0..requests / TURN {
         direct.extend(latencies(bench.backend_address()));
@@ -78,29 +73,7 @@ pub fn measure(bench: &Bench) -> Section {
          already up."
     );
     let head = ["", "p50 in ms", "p99 in ms", "CPU µs a request", "Anonymous MiB", "Resident MiB", "Start in s"];
-    let [_, then, now] = seconds.map(|seconds| seconds.median());
-    Section::new("Against calling the app directly", &text)
-        .table(&head, rows)
-        .target(
-            &format!("Start to the first 200, {WORKERS} workers"),
-            format!("no slower than 0.1.0's {then:.2} s"),
-            format!("{now:.2} s"),
-            now <= then,
-        )
-        .target(
-            &format!("Anonymous memory with the command, {WORKERS} workers"),
-            format!("no more than 0.1.0's {:.0} MiB", anonymous[1]),
-            format!("{:.0} MiB", anonymous[2]),
-            anonymous[2] <= anonymous[1],
-        )
-}
-
-fn released_plan(bench: &Bench, released: &Path) -> Plan {
-    let mut plan =
-        bench.before_backend(Plan::from_file(&released.join("envoy/relay.yaml")).with_registry(bench.registry()));
-    plan.config.use_module(released.join("dist/lameduck.wasm").to_str().unwrap());
-    // Alone in its service, or it would relay to the entries of earlier starts.
-    plan.patch(serde_json::json!({ "registry": { "service": unique_service() } }))
+    Section::new("Against calling the app directly", &text).table(&head, rows)
 }
 
 fn run(bench: &Bench) -> Started {

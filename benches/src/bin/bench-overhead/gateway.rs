@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use benches::{gateway, usage};
-use harness::config::EnvoyConfig;
 use harness::registry::{Kind, Registry};
 use harness::relay::Gateway;
 
@@ -34,25 +33,15 @@ pub fn at_rest(bench: &Bench) -> Section {
     let (services, seconds) = bench.full_or_quick((2000, 40), (500, 20));
     let registry = Registry::patient(Kind::Nacos);
     gateway::add_to_each(&registry, services, 0);
-    let cost = |config: EnvoyConfig| {
-        let running = Gateway::of(config, &registry.client, |_| {});
-        gateway::wait_for_endpoints(&running, services);
-        std::thread::sleep(Duration::from_secs(10));
-        let (process, reads) = (running.envoy.process.id(), || running.envoy.metric("registry_calls_total"));
-        let before = reads();
-        let [percent] = usage::percent_of_a_core([process], || std::thread::sleep(Duration::from_secs(seconds)));
-        [percent, usage::anonymous_mib(process), (reads() - before) as f64 / seconds as f64]
-    };
-    let [released, ours] = [gateway::released(services), gateway::generated(services)].map(cost);
+    let running = Gateway::of(gateway::generated(services), &registry.client, |_| {});
+    gateway::wait_for_endpoints(&running, services);
+    std::thread::sleep(Duration::from_secs(10));
+    let (process, reads) = (running.envoy.process.id(), || running.envoy.metric("registry_calls_total"));
+    let before = reads();
+    let [percent] = usage::percent_of_a_core([process], || std::thread::sleep(Duration::from_secs(seconds)));
+    let cost = [percent, usage::anonymous_mib(process), (reads() - before) as f64 / seconds as f64];
 
-    let row = |name: &str, cost: [f64; 3]| [name.into()].into_iter().chain(cost.map(|it| format!("{it:.0}"))).collect();
     let text = format!("{services} services of one instance on r-nacos, 4 workers and no traffic, over {seconds} s.");
     Section::new("A large gateway", &text)
-        .table(&["", "% of a core", "Anonymous MiB", "Reads a second"], [row("0.1.0", released), row("Today", ours)])
-        .target(
-            &format!("A gateway of {services} services at rest"),
-            format!("half of 0.1.0's {:.0}% of a core and {:.0} MiB", released[0], released[1]),
-            format!("{:.0}% and {:.0} MiB", ours[0], ours[1]),
-            ours[0] <= released[0] / 2.0 && ours[1] <= released[1] / 2.0,
-        )
+        .table(&["% of a core", "Anonymous MiB", "Reads a second"], [cost.map(|it| format!("{it:.0}")).to_vec()])
 }

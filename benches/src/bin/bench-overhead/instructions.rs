@@ -9,9 +9,10 @@ use std::time::Instant;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::clients::{self, Workload};
 use crate::proxy::{Bench, Contender, Proxy};
 use crate::report::{Samples, Section};
+use crate::workload::Workload;
+use crate::{clients, programs};
 
 const LIMITS: [(Contender, f64); 3] =
     [(Contender::Default, 1.15), (Contender::NoRelay, 1.09), (Contender::Bypass, 1.16)];
@@ -123,6 +124,6 @@ impl Counted {
     }
 
     fn order(&self, option: &str) {
-        clients::run(Command::new("callgrind_control").arg(option).arg(self.proxy.envoy.process.id().to_string()));
+        programs::run(Command::new("callgrind_control").arg(option).arg(self.proxy.envoy.process.id().to_string()));
     }
 }

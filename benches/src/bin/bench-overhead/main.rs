@@ -8,16 +8,18 @@ mod gateway;
 mod idle;
 mod instructions;
 mod memory;
+mod programs;
 mod proxy;
 mod report;
 mod throughput;
 mod workers;
+mod workload;
 
 use std::process::ExitCode;
 
-use clients::Workload;
 use proxy::Bench;
 use report::Section;
+use workload::Workload;
 
 const USAGE: &str = "usage: bench-overhead [--quick] [--small] [--module FILE.wasm] [PART...]
   PART      size, calls, instructions, memory, throughput, drain, idle, draining, change, refusal, footprint,

@@ -5,9 +5,10 @@ use std::time::Duration;
 use harness::{http, wait};
 use serde_json::json;
 
-use crate::clients::{self, Workload};
+use crate::clients;
 use crate::proxy::{Bench, Contender, Proxy};
 use crate::report::Section;
+use crate::workload::Workload;
 
 const WORKERS: u32 = 4;
 const CONNECTIONS: u32 = 32;

@@ -14,7 +14,8 @@ use harness::{http, wait};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::clients::{self, Workload};
+use crate::programs;
+use crate::workload::Workload;
 
 pub const LARGE: usize = 1 << 20;
 
@@ -145,7 +146,7 @@ fn empty_filters() -> &'static [String; 2] {
         let cargo = |words: &str, files: &[String]| {
             let mut cargo = Command::new(toolchain.join("cargo"));
             cargo.env("RUSTC", toolchain.join("rustc")).env("CARGO_TARGET_DIR", &target);
-            clients::run(cargo.current_dir(harness::in_repository("")).args(words.split(' ')).args(files));
+            programs::run(cargo.current_dir(harness::in_repository("")).args(words.split(' ')).args(files));
         };
         let built = target.join("wasm32-unknown-unknown/yardstick");
         let modules = ["empty_filter", "trimmed"].map(|name| format!("{}/{name}.wasm", built.display()));

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::clients;
+use crate::programs;
 
 pub struct Target {
     what: String,
@@ -63,7 +63,7 @@ pub fn setting(is_quick: bool) -> String {
         of_tool("wasm-opt"),
         of_tool("valgrind"),
         of_tool("wrk").split(" [").next().unwrap(),
-        version(clients::h2load()),
+        version(programs::h2load()),
         read("/proc/sys/kernel/osrelease").trim(),
         std::thread::available_parallelism().unwrap(),
         model.map_or(std::env::consts::ARCH, |(_, model)| model),
