@@ -1,19 +1,33 @@
 #!/bin/sh
-# Unpacks the last release from git history, builds its module, and prints the directory that holds both.
-# The compatibility tests call this. Progress goes to standard error.
+# Unpacks a release from git history for the compatibility tests, and prints its directory. Progress goes to standard error.
+#
+# usage: released.sh          the last release, with its module and its command built into dist/
+#        released.sh first    only the envoy/ directory of the first release
 set -eu
 
-RELEASE=f024cc7
+FIRST=f024cc7
+LAST=aa8d654
 
 cd "$(dirname "$0")/.."
-released=$PWD/target/released-$RELEASE
-if [ ! -f "$released/dist/lameduck.wasm" ]; then
-    git cat-file -e "$RELEASE^{commit}" || {
-        echo "released.sh: commit $RELEASE is not in this clone; run git fetch --unshallow" >&2
+
+# unpack COMMIT [PATH]
+unpack() {
+    directory=$PWD/target/released-$1
+    [ ! -d "$directory/envoy" ] || return 0
+    git cat-file -e "$1^{commit}" || {
+        echo "released.sh: commit $1 is not in this clone; run git fetch --unshallow" >&2
         exit 1
     }
-    mkdir -p "$released"
-    git archive "$RELEASE" | tar --extract --directory "$released"
-    env -u CARGO_TARGET_DIR -u MAKEFLAGS make --directory "$released" build >&2
+    mkdir -p "$directory"
+    git archive "$@" | tar --extract --directory "$directory"
+}
+
+if [ "${1:-}" = first ]; then
+    unpack "$FIRST" envoy
+else
+    unpack "$LAST"
+    if [ ! -f "$directory/dist/lameduck.wasm" ] || [ ! -f "$directory/dist/lameduck" ]; then
+        env -u CARGO_TARGET_DIR -u MAKEFLAGS make --directory "$directory" build CLI_PROFILE=dev >&2
+    fi
 fi
-echo "$released"
+echo "$directory"

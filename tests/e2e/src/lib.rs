@@ -33,9 +33,14 @@ pub fn tool(name: &str) -> PathBuf {
     path_from_script("scripts/tool.sh", &[name])
 }
 
-/// The last release's files, with its module built.
+/// The last release's files, with its module and its command built.
 pub fn released() -> PathBuf {
     path_from_script("scripts/released.sh", &[])
+}
+
+/// A directory with the `envoy/` of the first release.
+pub fn first_release() -> PathBuf {
+    path_from_script("scripts/released.sh", &["first"])
 }
 
 /// A jar of `tests/java`, built if it is out of date.

@@ -1,5 +1,7 @@
 //! The released YAML files run with today's module.
 
+use std::path::Path;
+
 use harness::config::EnvoyConfig;
 use harness::load::{Load, run_twice};
 use harness::process::Signal;
@@ -10,11 +12,20 @@ use serde_json::json;
 use crate::released_plan;
 
 #[test]
-fn the_released_sidecar_relay_and_gateway_restart_an_app_without_a_loss() {
+fn the_first_releases_sidecar_relay_and_gateway_restart_an_app_without_a_loss() {
+    restart_without_a_loss(&harness::first_release());
+}
+
+#[test]
+fn the_last_releases_sidecar_relay_and_gateway_restart_an_app_without_a_loss() {
+    restart_without_a_loss(&harness::released());
+}
+
+fn restart_without_a_loss(release: &Path) {
     let registry = Registry::running(Kind::Nacos);
-    let start = |name| released_plan(name).with_registry(&registry.client).hurried().workers(2).serving();
+    let start = |name| released_plan(release, name).with_registry(&registry.client).hurried().workers(2).serving();
     let (mut plain, mut relaying) = (start("sidecar.yaml"), start("relay.yaml"));
-    let config = EnvoyConfig::from_file(&harness::released().join("envoy/gateway.yaml"));
+    let config = EnvoyConfig::from_file(&release.join("envoy/gateway.yaml"));
     let gateway = Gateway::of(config, &registry.client, |_| {});
     gateway.wait_for_instances(SERVICE, &[plain.traffic, relaying.traffic]);
     relaying.wait_for_siblings(1);

@@ -1,4 +1,4 @@
-//! The released WasmPlugin's settings, in a plain Envoy with the clusters and metadata of an Istio sidecar.
+//! The first release's WasmPlugin settings, in a plain Envoy with the clusters and metadata of an Istio sidecar.
 //! A stub stands for Istio's agent. `make test-istio` runs the released manifests under the real one.
 
 use harness::config::read_yaml;
@@ -13,7 +13,7 @@ fn the_released_plugin_registers_the_workload_and_follows_the_runtime_flag() {
     let registry = Registry::running(Kind::Nacos);
     let agent =
         Stub::start(|request| Reply::text(if request.path() == "/app-health/app/readyz" { 200 } else { 400 }, ""));
-    let mut plugin = read_yaml(harness::released().join("envoy/istio/wasmplugin.yaml").to_str().unwrap());
+    let mut plugin = read_yaml(harness::first_release().join("envoy/istio/wasmplugin.yaml").to_str().unwrap());
 
     let mut plan = Plan::reference().workers(2);
     let (config, labels) = (&mut plan.config, json!({ "lameduck-port": plan.traffic.port().to_string() }));

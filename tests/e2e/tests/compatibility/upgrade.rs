@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::released_plan;
 
 const TODAY: &str = env!("CARGO_PKG_VERSION");
-const RELEASED: &str = "0.1.0";
+const RELEASED: &str = "0.2.0";
 
 struct Scene {
     registry: Registry,
@@ -29,12 +29,16 @@ fn module(version: &str) -> String {
 }
 
 impl Scene {
-    /// With a login, which the two modules keep in different places.
+    /// With a login, which neither module can hand to the other.
     fn serving(version: &str) -> Self {
         let registry = Registry::running(Kind::Nacos);
         let port = registry.client.port;
         let tap = Stub::start(move |call| call.forward(port));
-        let mut plan = released_plan("sidecar.yaml").with_registry(&registry.client).hurried().workers(2).reloadable();
+        let mut plan = released_plan(&harness::released(), "sidecar.yaml")
+            .with_registry(&registry.client)
+            .hurried()
+            .workers(2)
+            .reloadable();
         plan.config.set_cluster("registry", tap.port);
         plan.config.use_module(&module(version));
         let registry_keys = json!({ "heartbeat": "300ms", "username": "admin", "password": "admin" });

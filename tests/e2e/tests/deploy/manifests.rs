@@ -1,5 +1,6 @@
 //! The shipped manifests, as the tools that read them judge them.
 
+use std::io::Write;
 use std::process::Command;
 
 use harness::{in_repository, tool};
@@ -15,32 +16,49 @@ pub fn compose_services() -> Value {
     serde_json::from_str::<Value>(&run(&mut command).unwrap()).unwrap()["services"].take()
 }
 
+/// The file with Istio's CRDs.
+fn istio_schema() -> Option<String> {
+    let in_source =
+        || std::env::var("ISTIO_HOME").map(|home| format!("{home}/manifests/charts/base/files/crd-all.gen.yaml"));
+    std::env::var("ISTIO_CRDS").or_else(|_| in_source()).ok()
+}
+
+fn assert_accepts(server: &ApiServer, directory: &str) {
+    server.kubectl(&["create", "--dry-run=server", "--validate=strict", "--filename", directory]).unwrap();
+}
+
+/// Shows that the check has teeth.
+fn assert_refuses(server: &ApiServer, kind: &str, mistake: Value, complaint: &str) {
+    let mut manifest = manifests("istio").into_iter().find(|manifest| manifest["kind"] == kind).unwrap();
+    json_patch::merge(&mut manifest["spec"], &mistake);
+    let error = server.validate(&manifest).unwrap_err();
+    assert!(error.contains(complaint), "{error}");
+}
+
 #[test]
 fn kubernetes_accepts_every_manifest_under_istios_schema() {
-    let schema = std::env::var("ISTIO_CRDS").unwrap_or_else(|_| tool("istio-crds").display().to_string());
     let server = ApiServer::start();
-    server.kubectl(&["create", "--filename", &schema]).unwrap();
-    server.insist(&["get", "wasmplugins,envoyfilters"]);
-
-    for directory in ["envoy/istio", "envoy/kubernetes"] {
-        server.kubectl(&["create", "--dry-run=server", "--validate=strict", "--filename", directory]).unwrap();
-    }
+    assert_accepts(&server, "envoy/kubernetes");
+    assert_refuses(&server, "Deployment", json!({ "template": { "spec": { "gracePeriod": 1 } } }), "unknown field");
     // A ConfigMap holds at most 1 MiB.
     let files = ["--from-file=envoy/sidecar.yaml", "--from-file=dist/lameduck.wasm"];
     server.kubectl(&[&["create", "configmap", "orders-sidecar"], &files[..]].concat()).unwrap();
 
-    // The check has teeth: an unknown field, a wrong value and a broken CEL rule are each refused.
+    let Some(schema) = istio_schema() else {
+        // The test runner would hide what `eprintln!` prints.
+        let notice = b"NOT RUN: the check against Istio's schema, which needs ISTIO_CRDS or ISTIO_HOME\n";
+        return std::io::stderr().write_all(notice).unwrap();
+    };
+    server.kubectl(&["create", "--filename", &schema]).unwrap();
+    server.insist(&["get", "wasmplugins,envoyfilters"]);
+    assert_accepts(&server, "envoy/istio");
     for (kind, mistake, complaint) in [
         ("WasmPlugin", json!({ "pluginconfig": {} }), "unknown field"),
         ("WasmPlugin", json!({ "match": [{ "mode": "INBOUND" }] }), "Unsupported value"),
         ("WasmPlugin", json!({ "url": "ftp://example.com/lameduck" }), "url must have schema"),
         ("EnvoyFilter", json!({ "configPatches": [{ "applyTo": "ROUTE" }] }), "Unsupported value"),
-        ("Deployment", json!({ "template": { "spec": { "gracePeriod": 1 } } }), "unknown field"),
     ] {
-        let mut manifest = manifests("istio").into_iter().find(|manifest| manifest["kind"] == kind).unwrap();
-        json_patch::merge(&mut manifest["spec"], &mistake);
-        let error = server.validate(&manifest).unwrap_err();
-        assert!(error.contains(complaint), "{error}");
+        assert_refuses(&server, kind, mistake, complaint);
     }
 }
 

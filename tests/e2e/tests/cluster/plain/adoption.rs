@@ -1,6 +1,6 @@
-//! What a team has before: running pods, or the Deployment of the last release.
+//! What a team has before: running pods, or the Deployment of the first release.
 
-use harness::{in_repository, released};
+use harness::{first_release, in_repository};
 use serde_json::{Value, json};
 
 use super::{edit_pod, inject};
@@ -34,7 +34,7 @@ fn a_service_with_a_numbered_target_serves_through_the_first_rollout_and_its_und
 
 #[test]
 fn the_released_deployment_runs_todays_module_and_hands_over_to_an_injected_one() {
-    let (scene, released) = (Scene::new("released"), released().join("envoy"));
+    let (scene, released) = (Scene::new("released"), first_release().join("envoy"));
     let read = |file: &str| std::fs::read_to_string(released.join(file)).unwrap().replace("orders", &scene.name);
     let config = read("sidecar.yaml").replace("address: localhost", "address: nacos.infra.svc.cluster.local");
     let module = format!("--from-file={}", in_repository("dist/lameduck.wasm").display());
