@@ -23,10 +23,6 @@ fn istio_schema() -> Option<String> {
     std::env::var("ISTIO_CRDS").or_else(|_| in_source()).ok()
 }
 
-fn assert_accepts(server: &ApiServer, directory: &str) {
-    server.kubectl(&["create", "--dry-run=server", "--validate=strict", "--filename", directory]).unwrap();
-}
-
 /// Shows that the check has teeth.
 fn assert_refuses(server: &ApiServer, kind: &str, mistake: Value, complaint: &str) {
     let mut manifest = manifests("istio").into_iter().find(|manifest| manifest["kind"] == kind).unwrap();
@@ -38,26 +34,34 @@ fn assert_refuses(server: &ApiServer, kind: &str, mistake: Value, complaint: &st
 #[test]
 fn kubernetes_accepts_every_manifest_under_istios_schema() {
     let server = ApiServer::start();
-    assert_accepts(&server, "envoy/kubernetes");
+    server.kubectl(&["create", "--dry-run=server", "--validate=strict", "--filename", "envoy/kubernetes"]).unwrap();
     assert_refuses(&server, "Deployment", json!({ "template": { "spec": { "gracePeriod": 1 } } }), "unknown field");
     // A ConfigMap holds at most 1 MiB.
     let files = ["--from-file=envoy/sidecar.yaml", "--from-file=dist/lameduck.wasm"];
     server.kubectl(&[&["create", "configmap", "orders-sidecar"], &files[..]].concat()).unwrap();
 
-    let Some(schema) = istio_schema() else {
+    let schema = istio_schema().map_or_else(String::new, |path| {
+        server.kubectl(&["create", "--filename", &path]).unwrap();
+        std::fs::read_to_string(in_repository(&path)).unwrap()
+    });
+    let (known, unknown): (Vec<_>, Vec<_>) =
+        ["WasmPlugin", "EnvoyFilter"].into_iter().partition(|kind| schema.contains(&format!("kind: {kind}\n")));
+    known.iter().for_each(|kind| server.insist(&["get", kind]));
+    for kind in &unknown {
         // The test runner would hide what `eprintln!` prints.
-        let notice = b"NOT RUN: the check against Istio's schema, which needs ISTIO_CRDS or ISTIO_HOME\n";
-        return std::io::stderr().write_all(notice).unwrap();
-    };
-    server.kubectl(&["create", "--filename", &schema]).unwrap();
-    server.insist(&["get", "wasmplugins,envoyfilters"]);
-    assert_accepts(&server, "envoy/istio");
-    for (kind, mistake, complaint) in [
+        writeln!(std::io::stderr(), "NOT RUN: the check of {kind}, whose CRD is not in ISTIO_CRDS or ISTIO_HOME")
+            .unwrap();
+    }
+    for manifest in manifests("istio").iter().filter(|manifest| !unknown.iter().any(|kind| manifest["kind"] == *kind)) {
+        server.validate(manifest).unwrap();
+    }
+    let mistakes = [
         ("WasmPlugin", json!({ "pluginconfig": {} }), "unknown field"),
         ("WasmPlugin", json!({ "match": [{ "mode": "INBOUND" }] }), "Unsupported value"),
         ("WasmPlugin", json!({ "url": "ftp://example.com/lameduck" }), "url must have schema"),
         ("EnvoyFilter", json!({ "configPatches": [{ "applyTo": "ROUTE" }] }), "Unsupported value"),
-    ] {
+    ];
+    for (kind, mistake, complaint) in mistakes.into_iter().filter(|(kind, ..)| known.contains(kind)) {
         assert_refuses(&server, kind, mistake, complaint);
     }
 }
