@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::phase::{AppState, Phase};
+pub use crate::phase::{AppState, Phase, Side};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -12,7 +12,16 @@ pub struct Status {
     pub phase: Phase,
     #[serde(default)]
     pub app: AppState,
+    /// Rises with every change of the phase, of `app` and of a deploy's stage.
+    #[serde(default)]
+    pub epoch: u64,
+    /// What `/health` says.
+    #[serde(default)]
+    pub callable: bool,
     pub in_flight: usize,
+    /// The long streams among those in flight.
+    #[serde(default)]
+    pub streams: usize,
     pub stalled: usize,
     pub relaying: usize,
     pub gates: usize,
@@ -29,6 +38,13 @@ pub struct Status {
     pub trigger: TriggerStatus,
     pub hooks: HooksStatus,
     pub drain: Option<DrainStatus>,
+    /// The current or last one.
+    pub deploy: Option<DeployStatus>,
+    #[serde(default)]
+    pub losses: Losses,
+    #[serde(default)]
+    pub proxy_restarts: u64,
+    pub old_proxy: Option<OldProxy>,
     /// Why the call that this answers has failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -119,6 +135,8 @@ pub struct DrainStatus {
 pub enum DrainOutcome {
     Clean,
     Timeout,
+    /// It ended in time, but callers lost something. Only the status has this value; no record does.
+    Lossy,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -127,4 +145,73 @@ pub struct LateCaller {
     pub requests: u64,
     /// Counted from the removal.
     pub last_seen_s: f64,
+}
+
+/// What callers have lost to the current or last drain, restart or deploy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Losses {
+    pub refused: u64,
+    pub cut: u64,
+    pub gave_up: u64,
+}
+
+impl Losses {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            refused: self.refused.saturating_add(other.refused),
+            cut: self.cut.saturating_add(other.cut),
+            gave_up: self.gave_up.saturating_add(other.gave_up),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct DeployStatus {
+    pub stage: DeployStage,
+    /// The old app until `retiring`, and again from `reverting` on.
+    pub serving: Side,
+    /// The new app's percentage of the new requests.
+    pub share: u8,
+    /// The requests and streams in the old app.
+    pub old_in_flight: usize,
+    pub last_error: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DeployStage {
+    #[default]
+    Probing,
+    Warming,
+    Retiring,
+    Retired,
+    Reverting,
+    Reverted,
+}
+
+impl DeployStage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Probing => "probing",
+            Self::Warming => "warming",
+            Self::Retiring => "retiring",
+            Self::Retired => "retired",
+            Self::Reverting => "reverting",
+            Self::Reverted => "reverted",
+        }
+    }
+}
+
+/// What is open in the Envoy that a hot restart replaces.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct OldProxy {
+    /// In flight, stalled or relayed, without the long streams.
+    pub requests: usize,
+    pub streams: usize,
 }

@@ -7,6 +7,7 @@ use super::registries::RegistrySections;
 use super::relay::RelayRules;
 use super::role::Role;
 use super::scalar::{Count, Flag, Method, Name, OneOrMany, Path, Span, Text, Token, any_case, count, seconds};
+use super::takes_over::TakesOver;
 use super::warmup::Warmup;
 use crate::phase::Phase;
 
@@ -35,6 +36,7 @@ pub struct Document {
     pub control: Option<ControlSection>,
     pub discovery: DiscoverySection,
     pub hot_restart: Option<HotRestart>,
+    pub takes_over: Option<TakesOver>,
 }
 
 /// What a new request meets in each phase that is not open to all.
@@ -127,6 +129,14 @@ pub struct HotRestart {
     pub cluster: Name,
     /// That listener's control.prefix, if it has one.
     pub prefix: Option<Path>,
+    /// Look for a new process only after POST /handover/expect, and for an old one only with takes_over.
+    pub on_demand: Option<Flag>,
+}
+
+impl HotRestart {
+    pub fn is_on_demand(&self) -> bool {
+        self.on_demand.as_ref().is_some_and(|flag| flag.0)
+    }
 }
 
 /// Calls to make, in order, on entering each phase.

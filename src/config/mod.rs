@@ -9,6 +9,7 @@ mod registry;
 mod relay;
 mod role;
 mod scalar;
+mod takes_over;
 mod warmup;
 
 pub use document::{Action, Document, GateRules, Hook, Hooks, HotRestart, Trigger};
@@ -19,6 +20,7 @@ pub use registries::Registry;
 pub use relay::{RelayRules, SiblingSource};
 pub use role::Role;
 pub use scalar::Span;
+pub use takes_over::TakesOver;
 pub use warmup::Warmup;
 
 use crate::problems::Problems;
@@ -45,6 +47,7 @@ pub struct Config {
     pub control: Option<Control>,
     pub discovery: DiscoveryRules,
     pub hot_restart: Option<HotRestart>,
+    pub takes_over: Option<TakesOver>,
     /// What is allowed but probably not meant.
     pub warnings: Vec<String>,
     /// Tells a reload from another worker's copy of the same plugin.
@@ -155,6 +158,7 @@ impl Config {
             control,
             discovery,
             hot_restart,
+            takes_over,
             ..
         } = document;
         let mut warnings = Vec::new();
@@ -220,6 +224,7 @@ impl Config {
                 empty_grace: or(discovery.empty_grace, empty_grace),
             },
             hot_restart,
+            takes_over,
             warnings: warning.into_iter().chain(warnings).collect(),
             fingerprint,
         }

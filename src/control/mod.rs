@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 pub(crate) use route::{Route, guard, route};
-use waiter::{Goal, Waiter};
+use waiter::{Goal, LONGEST_WATCH, Waiter};
 
 use crate::Millis;
 use crate::config::Control;
@@ -23,7 +23,7 @@ use crate::shared::{
 use crate::status::Status;
 use crate::step::Step;
 
-/// For each worker, and for each of the two kinds: calls that wait for a departure, and the brief others.
+/// For each worker, and for each kind: calls that wait for a departure, for any change, and the brief others.
 const MAX_WAITING: usize = 64;
 
 pub(crate) struct ControlApi {
@@ -76,7 +76,7 @@ impl ControlApi {
             return;
         }
         self.last_tick = step.now;
-        if self.waiters.values().any(|waiter| waiter.goal == Goal::AppMayStop) {
+        if self.waiters.values().any(|waiter| waiter.goal.waits_for_news()) {
             self.news.subscribe(self.node, store, step);
         }
         self.lifecycle.refresh(store);
@@ -103,7 +103,11 @@ impl ControlApi {
             (Goal::AppMayStop, Phase::Leaving | Phase::Draining) => 250,
             _ => 10,
         };
-        let waiters = self.waiters.values().map(|waiter| self.last_tick.max(waiter.since) + period(waiter));
+        let waiters = self.waiters.values().map(|waiter| match waiter.goal {
+            Goal::Change(epoch) if epoch == self.lifecycle.value.state().epoch => waiter.since + LONGEST_WATCH,
+            Goal::Change(_) => waiter.since,
+            _ => self.last_tick.max(waiter.since) + period(waiter),
+        });
         waiters.chain(self.deferred.values().map(|(_, since)| self.last_tick.max(*since) + VACANCY_INTERVAL)).min()
     }
 
@@ -142,7 +146,7 @@ impl ControlApi {
             }
             Route::Handover => {
                 let report = request.header(HANDOVER_HEADER).unwrap_or_default();
-                Err(self.apply(store, step, |lifecycle, step| lifecycle.on_handover_call(&report, step.now))?)
+                Err(self.apply(store, step, |lifecycle, step| lifecycle.on_handover_call(&report, step))?)
             }
             _ => self.begin(id, route, store, step),
         }
@@ -176,25 +180,27 @@ impl ControlApi {
             Route::Drain(query) if query.until_proxy => Goal::ProxyMayStop,
             Route::Drain(_) => Goal::AppMayStop,
             Route::Deregister => Goal::Removed,
+            Route::Watch(epoch) => Goal::Change(epoch),
             _ => Goal::Status(200),
         };
-        if self.waiters.values().filter(|waiter| waiter.goal.is_brief() == goal.is_brief()).count() >= MAX_WAITING {
+        if self.waiters.values().filter(|waiter| waiter.goal.is_of_a_kind_with(goal)).count() >= MAX_WAITING {
             let message = format!("{MAX_WAITING} such calls are waiting on this worker already, which is the limit");
             return Err(Answer::error(429, &message).with_header("retry-after", "1"));
         }
-        if goal == Goal::AppMayStop {
+        if goal.waits_for_news() {
             self.news.subscribe(self.node, store, step);
         }
         self.apply(store, step, |lifecycle, step| match route {
             Route::Ready => lifecycle.set_ready(step),
-            Route::Exited => lifecycle.machine.set_exited(step),
+            Route::Exited(side) => lifecycle.machine.set_exited(side, step),
+            Route::ExpectHandover => lifecycle.handover.expect(step.now),
             Route::Drain(query) if query.restart => lifecycle.drain_for_restart(step),
             Route::Drain(_) => lifecycle.machine.drain("POST /drain", step),
             Route::Deregister => lifecycle.machine.deregister(step),
             Route::Resume => lifecycle.machine.resume("POST /resume", step),
             _ => {}
         })?;
-        if route != Route::Status {
+        if !matches!(route, Route::Status | Route::Watch(_)) {
             store.notify(&leader_queue(&self.id));
         }
         let round = self.lifecycle.value.state().round;

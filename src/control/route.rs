@@ -3,17 +3,21 @@
 use crate::access::{has_token, is_loopback, may_be_envoy};
 use crate::config::Control;
 use crate::http::{Answer, Request};
+use crate::phase::Side;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Route {
     Health,
     Status,
+    /// The status, once the epoch is another than this.
+    Watch(u64),
     Ready,
-    Exited,
+    Exited(Option<Side>),
     Drain(DrainQuery),
     Deregister,
     Resume,
     Handover,
+    ExpectHandover,
     /// With the status and the message to answer with.
     Wrong(u16, &'static str),
 }
@@ -32,22 +36,36 @@ pub(crate) fn route(target: &str, control: &Control) -> Option<Route> {
         return Some(Route::Deregister);
     }
     let name = path.strip_prefix(&control.prefix).filter(|name| name.is_empty() || name.starts_with('/'))?;
+    let query = &query.to_ascii_lowercase();
     Some(match name.trim_end_matches('/') {
         "/health" => Route::Health,
-        "/status" => Route::Status,
+        "/status" => match value(query, "since").map(str::parse) {
+            None => Route::Status,
+            Some(Ok(epoch)) => Route::Watch(epoch),
+            Some(Err(_)) => Route::Wrong(400, "since takes the epoch of an earlier status"),
+        },
         "/ready" => Route::Ready,
-        "/exited" => Route::Exited,
+        "/exited" => match value(query, "app") {
+            None => Route::Exited(None),
+            Some("first") => Route::Exited(Some(Side::First)),
+            Some("second") => Route::Exited(Some(Side::Second)),
+            Some(_) => Route::Wrong(400, "app takes first or second"),
+        },
         "/drain" => drain_query(query).map_or_else(|message| Route::Wrong(400, message), Route::Drain),
         "/deregister" => Route::Deregister,
         "/resume" => Route::Resume,
         "/handover" => Route::Handover,
+        "/handover/expect" => Route::ExpectHandover,
         _ => Route::Wrong(404, "the routes are /health, /status, /ready, /exited, /drain, /deregister and /resume"),
     })
 }
 
+fn value<'a>(query: &'a str, name: &str) -> Option<&'a str> {
+    query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+}
+
 fn drain_query(query: &str) -> Result<DrainQuery, &'static str> {
-    let query = query.to_ascii_lowercase();
-    let value = |name: &str| query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+    let value = |name| value(query, name);
     let flag = |name, default| match value(name) {
         None => Some(default),
         Some("true" | "1") => Some(true),
@@ -78,7 +96,7 @@ pub(crate) fn guard(route: Route, request: &dyn Request, control: &Control) -> R
     }
     let allowed = match route {
         Route::Wrong(status, message) => return Err(Answer::error(status, message)),
-        Route::Health | Route::Status => "GET, HEAD",
+        Route::Health | Route::Status | Route::Watch(_) => "GET, HEAD",
         // A kubelet's httpGet hook can send nothing else, and the token keeps a stray GET from draining.
         Route::Drain(_) | Route::Resume if token_is_set => "GET, POST",
         _ => "POST",

@@ -2,17 +2,23 @@
 
 use crate::lifecycle::{Departure, Lifecycle};
 use crate::shared::Reports;
-use crate::status::{DrainStatus, HooksStatus, LateCaller, ReadinessStatus, RelayStatus, Status, TriggerStatus};
+use crate::status::{
+    DrainOutcome, DrainStatus, HooksStatus, LateCaller, ReadinessStatus, RelayStatus, Status, TriggerStatus,
+};
 use crate::{Millis, SECOND, VERSION};
 
 pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> Status {
     let Lifecycle { machine, trigger, handover, siblings, registration, .. } = lifecycle;
     let (settings, probe, hooks) = (&machine.settings, &machine.probe, &machine.hooks);
+    let old_proxy = handover.old_proxy(now);
     Status {
         version: VERSION.into(),
         phase: lifecycle.phase(),
         app: lifecycle.state().app,
         in_flight: reports.total(|report| report.in_flight) + handover.in_flight_in_old_process(now),
+        epoch: lifecycle.state().epoch,
+        callable: lifecycle.is_healthy(),
+        streams: reports.total(|report| report.streams) + old_proxy.map_or(0, |old| old.streams),
         stalled: reports.total(|report| report.stalled),
         relaying: reports.total(|report| report.relaying),
         gates: reports.live().count(),
@@ -27,6 +33,10 @@ pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> S
         trigger: TriggerStatus { set: trigger.is_set, last_error: trigger.error.text.clone() },
         hooks: HooksStatus { running: !hooks.is_idle(), failed: hooks.failed.clone() },
         drain: machine.last_departure().map(|departure| drain(departure, lifecycle, reports, now)),
+        deploy: None,
+        losses: machine.earlier_losses,
+        proxy_restarts: machine.proxy_restarts,
+        old_proxy,
         error: None,
     }
 }
@@ -39,7 +49,10 @@ fn drain(departure: &Departure, lifecycle: &Lifecycle, reports: &Reports, now: M
         LateCaller { address: caller.address, requests: caller.requests, last_seen_s: tenths as f64 / 10.0 }
     });
     DrainStatus {
-        outcome: departure.outcome,
+        outcome: departure.outcome.map(|outcome| match outcome {
+            DrainOutcome::Clean if departure.has_lost_proxy => DrainOutcome::Lossy,
+            outcome => outcome,
+        }),
         deregistered: departure.removed_at.is_some() || lifecycle.is_removed(),
         proxy_may_stop: lifecycle.proxy_may_stop(reports, now),
         wait_left_s: lifecycle.wait_left(now).map(|left| left.div_ceil(SECOND)),

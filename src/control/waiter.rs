@@ -6,6 +6,7 @@ use crate::{Millis, SECOND};
 
 /// An answer waits this long for a worker's report before it goes without.
 const REPORT_PATIENCE: Millis = SECOND;
+pub(super) const LONGEST_WATCH: Millis = 3 * SECOND;
 /// Past the budget and this, every gate must have trapped.
 const BUDGET_SLACK: Millis = 10 * SECOND;
 
@@ -13,6 +14,8 @@ const BUDGET_SLACK: Millis = 10 * SECOND;
 pub(super) enum Goal {
     /// Answer with this code once every worker has reported.
     Status(u16),
+    /// An epoch other than this.
+    Change(u64),
     Removed,
     AppMayStop,
     ProxyMayStop,
@@ -21,6 +24,16 @@ pub(super) enum Goal {
 impl Goal {
     pub fn is_brief(self) -> bool {
         matches!(self, Self::Status(_))
+    }
+
+    /// Each kind has a limit of its own, so that none crowds another out.
+    pub fn is_of_a_kind_with(self, other: Self) -> bool {
+        let kind = |goal| (matches!(goal, Self::Status(_)), matches!(goal, Self::Change(_)));
+        kind(self) == kind(other)
+    }
+
+    pub fn waits_for_news(self) -> bool {
+        matches!(self, Self::AppMayStop | Self::Change(_))
     }
 }
 
@@ -41,11 +54,16 @@ impl Waiter {
         now: Millis,
     ) -> Option<(u16, Option<&'static str>)> {
         let (state, settings) = (lifecycle.state(), &lifecycle.machine.settings);
+        if matches!(self.goal, Goal::Change(epoch) if epoch != state.epoch) {
+            (self.goal, self.since) = (Goal::Status(200), now);
+        }
         let has_waited = |span: Millis| now >= self.since + span;
         let is_stuck = |budget| has_waited(budget + BUDGET_SLACK);
         const STUCK: (u16, Option<&str>) = (504, Some("no gate is running to finish the drain"));
         let result = match self.goal {
             Goal::Status(code) => (code, None),
+            // Nothing has changed, so no gate is woken for a report.
+            Goal::Change(_) => return has_waited(LONGEST_WATCH).then_some((200, None)),
             _ if state.round != self.round || !state.is_departing() => (409, Some("the instance was resumed first")),
             Goal::Removed if lifecycle.is_removed() => (200, None),
             Goal::Removed if has_waited(settings.removal_timeout) => {

@@ -14,6 +14,8 @@ pub(crate) struct Departure {
     pub by_trigger: bool,
     /// The app restarts in place, so nothing waits for a removal or for callers.
     pub is_for_restart: bool,
+    /// It began in an Envoy that has ended, and whose callers are unaccounted for.
+    pub has_lost_proxy: bool,
     pub removed_at: Option<Millis>,
     pub outcome: Option<DrainOutcome>,
 }

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Config, HotRestart};
 use crate::effect::Ticket;
 use crate::http::{Answer, Call, CallResult, REPLY_LIMIT, succeeded};
+use crate::phase::AppState;
 use crate::shared::{InstanceState, Reports};
-use crate::status::DrainOutcome;
+use crate::status::{DrainOutcome, OldProxy};
 use crate::step::{LastError, Pending, Step};
 use crate::{Millis, SECOND};
 
@@ -19,7 +20,9 @@ use crate::{Millis, SECOND};
 pub(crate) const HANDOVER_HEADER: &str = "x-lameduck-process";
 
 const INTERVAL: Millis = SECOND;
-const INTERVAL_ONCE_REPLACED: Millis = 100;
+/// While a new process is expected, and once it is there.
+const SHORT_INTERVAL: Millis = 100;
+const EXPECTED_FOR: Millis = 180 * SECOND;
 /// An old process has called by this long after the new one began to listen.
 const FIRST_CALL_WITHIN: Millis = 2 * SECOND;
 /// An old process that is silent for this long has exited, and its requests with it.
@@ -35,6 +38,11 @@ pub(crate) struct Handover {
     pending: Option<Pending>,
     due: Millis,
     listening_since: Option<Millis>,
+    /// Under `on_demand`, a process that takes nothing over has no old one to wait for.
+    is_first: bool,
+    /// Under `on_demand`, it makes no calls while it expects nobody.
+    is_resting: bool,
+    expects_until: Millis,
     is_replaced: bool,
     /// The new process's drain that this one follows.
     followed_round: Option<u64>,
@@ -51,6 +59,12 @@ struct ProcessReport {
     /// It makes no more calls to the registry, and has none in flight.
     has_yielded: bool,
     in_flight: usize,
+    streams: usize,
+    /// Stalled or relayed.
+    held: usize,
+    /// Whether it finds the app ready, and since when.
+    is_ready: bool,
+    cold_at: Millis,
     /// The round that it has followed to the end.
     drained: Option<(u64, DrainOutcome)>,
 }
@@ -77,15 +91,46 @@ impl Handover {
         self.old_process(now).map_or(0, |old| old.in_flight)
     }
 
-    pub(super) fn next_due(&self) -> Millis {
-        self.pending.map_or(self.due, |pending| pending.lost_at)
+    pub fn old_proxy(&self, now: Millis) -> Option<OldProxy> {
+        let old = self.old_process(now)?;
+        Some(OldProxy {
+            requests: old.in_flight.saturating_add(old.held).saturating_sub(old.streams),
+            streams: old.streams,
+        })
+    }
+
+    /// `POST /handover/expect`.
+    pub fn expect(&mut self, now: Millis) {
+        (self.expects_until, self.due, self.is_resting) = (now + EXPECTED_FOR, now, false);
+    }
+
+    /// Whether its calls may reach a new process, which wants its counts.
+    pub(super) fn has_listener(&self, now: Millis) -> bool {
+        self.is_replaced || now < self.expects_until
+    }
+
+    pub(super) fn next_due(&self) -> Option<Millis> {
+        self.pending.map(|pending| pending.lost_at).or((!self.is_resting).then_some(self.due))
+    }
+
+    /// Whether the old process finds the app ready, and since when. `None` without one.
+    pub(super) fn app_in_old_process(&self, now: Millis) -> Option<(bool, Millis)> {
+        self.old_process(now).map(|old| (old.is_ready, old.cold_at))
+    }
+
+    pub(super) fn has_had_predecessor(&self) -> bool {
+        self.predecessor.is_some()
     }
 
     /// Whether no old process can undo a removal.
     pub(super) fn is_sole_writer(&self, now: Millis) -> bool {
         match self.old_process(now) {
             Some(old) => old.has_yielded,
-            None => self.born.is_none() || self.listening_since.is_some_and(|since| now >= since + FIRST_CALL_WITHIN),
+            None => {
+                self.born.is_none()
+                    || self.is_first
+                    || self.listening_since.is_some_and(|since| now >= since + FIRST_CALL_WITHIN)
+            }
         }
     }
 
@@ -120,6 +165,7 @@ impl Handover {
     pub(super) fn advance(
         &mut self,
         config: &Config,
+        state: InstanceState,
         outcome: Option<DrainOutcome>,
         is_calling_registry: bool,
         reports: &Reports,
@@ -131,11 +177,22 @@ impl Handover {
             return;
         }
         self.subject = format!("{}:{}", config.id, config.own_instance().map_or(0, |instance| instance.port));
+        let born = *self.born.get_or_insert(step.now);
+        self.is_first = rules.is_on_demand() && config.takes_over.is_none();
+        let knows_its_place = self.is_first || self.listening_since.is_some();
+        self.is_resting = rules.is_on_demand() && knows_its_place && !self.has_listener(step.now);
+        if self.is_resting {
+            return self.due = step.now + INTERVAL;
+        }
         let report = ProcessReport {
             subject: self.subject.clone(),
-            born: *self.born.get_or_insert(step.now),
+            born,
             has_yielded: self.is_replaced && !is_calling_registry,
             in_flight: reports.total(|report| report.in_flight),
+            streams: reports.total(|report| report.streams),
+            held: reports.total(|report| report.stalled + report.relaying),
+            is_ready: state.app == AppState::Ready,
+            cold_at: state.cold_at,
             drained: self.followed_round.zip(outcome),
         };
         let prefix = rules.prefix.as_ref().map_or("", |prefix| prefix.0.trim_end_matches('/'));
@@ -145,7 +202,8 @@ impl Handover {
             .with_header("connection", "close".into())
             .to(&rules.cluster.0, "localhost", SECOND);
         self.pending = Some(step.call(Call { body_limit: Some(REPLY_LIMIT), ..call }));
-        self.due = step.now + if self.is_replaced { INTERVAL_ONCE_REPLACED } else { INTERVAL };
+        self.due =
+            step.now + if self.has_listener(step.now) || rules.is_on_demand() { SHORT_INTERVAL } else { INTERVAL };
     }
 
     pub(super) fn on_result(

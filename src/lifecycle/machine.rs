@@ -9,11 +9,12 @@ use super::hooks::HookQueue;
 use super::probe::{Finding, Probe};
 use super::settings::LeaderSettings;
 use crate::Millis;
+use crate::config::TakesOver;
 use crate::effect::Effect;
 use crate::metrics::Gauge;
-use crate::phase::{AppState, DepartureStage, Phase};
+use crate::phase::{AppState, DepartureStage, Phase, Side};
 use crate::shared::InstanceState;
-use crate::status::DrainOutcome;
+use crate::status::{DrainOutcome, Losses};
 use crate::step::Step;
 
 /// It owns the probe and the hooks, because each change of phase resets the one and queues the others.
@@ -31,6 +32,9 @@ pub(crate) struct StateMachine {
     departure: Option<Departure>,
     pub probe: Probe,
     pub hooks: HookQueue,
+    pub proxy_restarts: u64,
+    /// Counted by an earlier Envoy.
+    pub earlier_losses: Losses,
 }
 
 impl StateMachine {
@@ -68,6 +72,48 @@ impl StateMachine {
         }
     }
 
+    /// In place of [`Self::start`]. The hooks of that phase have run in the earlier Envoy.
+    pub(super) fn take_over(&mut self, earlier: &TakesOver, step: &mut Step) {
+        (self.state.side, self.proxy_restarts, self.earlier_losses) =
+            (earlier.app, earlier.proxy_restarts, earlier.losses);
+        let (app, stage) = match earlier.phase {
+            Phase::Starting => (AppState::Starting, DepartureStage::Staying),
+            Phase::Serving => (AppState::Ready, DepartureStage::Staying),
+            Phase::Unready => (AppState::Unready, DepartureStage::Staying),
+            Phase::Leaving => (AppState::Ready, DepartureStage::Leaving),
+            Phase::Draining => (AppState::Ready, DepartureStage::Draining),
+            Phase::Drained => (AppState::Ready, DepartureStage::Drained),
+        };
+        if app != AppState::Starting {
+            self.exposure.on_serving();
+        }
+        const CAUSE: &str = "it takes over from another Envoy";
+        if stage == DepartureStage::Staying {
+            self.change_state(app, stage, CAUSE, step);
+        } else {
+            let departure = Departure {
+                asked_at: (stage != DepartureStage::Leaving).then_some(step.now),
+                outcome: (stage == DepartureStage::Drained).then_some(DrainOutcome::Clean),
+                has_lost_proxy: earlier.proxy_restarts > 0,
+                ..Departure::default()
+            };
+            self.state.app = app;
+            self.depart(stage, departure, CAUSE, step);
+        }
+        self.hooks = HookQueue::default();
+    }
+
+    /// The old process of a hot restart stands before the same app, which is no colder for having a new Envoy.
+    pub(super) fn inherit_app(&mut self, is_ready: bool, cold_at: Millis, step: &mut Step) {
+        // Anything later than the first phase is this process's own knowledge.
+        if is_ready && self.state.epoch == 1 && self.state.phase() == Phase::Starting {
+            self.set_app(AppState::Ready, "the old process finds the app ready", step);
+        }
+        if is_ready && self.state.app == AppState::Ready {
+            self.state.cold_at = cold_at;
+        }
+    }
+
     /// `POST /ready`.
     pub(super) fn set_ready(&mut self, trigger_is_set: bool, step: &mut Step) {
         if self.resumes_after_restart(trigger_is_set) {
@@ -77,7 +123,10 @@ impl StateMachine {
     }
 
     /// `POST /exited`.
-    pub fn set_exited(&mut self, step: &mut Step) {
+    pub fn set_exited(&mut self, side: Option<Side>, step: &mut Step) {
+        if side.is_some_and(|side| side != self.state.side) {
+            return;
+        }
         self.set_app(AppState::Starting, "the app has exited (POST /exited)", step);
         self.probe.start_afresh();
         self.probe.note_outage();

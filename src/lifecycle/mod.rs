@@ -98,13 +98,18 @@ impl Lifecycle {
         self.machine.drain_for_restart(self.registration.is_configured(), step);
     }
 
-    pub fn on_handover_call(&mut self, header: &str, now: Millis) -> Answer {
-        self.handover.on_call(header, self.machine.state(), now)
+    pub fn on_handover_call(&mut self, header: &str, step: &mut Step) -> Answer {
+        let is_news = !self.handover.has_had_predecessor();
+        let answer = self.handover.on_call(header, self.machine.state(), step.now);
+        if let Some((is_ready, cold_at)) = self.handover.app_in_old_process(step.now).filter(|_| is_news) {
+            self.machine.inherit_app(is_ready, cold_at, step);
+        }
+        answer
     }
 
     /// Whether [`Lifecycle::advance`] looks at the gates' reports now.
-    pub fn needs_reports(&self) -> bool {
-        matches!(self.phase(), Phase::Leaving | Phase::Draining) || self.handover.is_replaced()
+    pub fn needs_reports(&self, now: Millis) -> bool {
+        matches!(self.phase(), Phase::Leaving | Phase::Draining) || self.handover.has_listener(now)
     }
 
     /// When [`Lifecycle::advance`] has work next, unless a command, a result or a report comes first.
@@ -112,7 +117,7 @@ impl Lifecycle {
         let calls = [
             config.readiness.as_ref().map(|readiness| self.machine.probe.next_due(readiness)),
             config.drain.trigger.as_ref().map(|_| self.trigger.next_due()),
-            config.hot_restart.as_ref().map(|_| self.handover.next_due()),
+            config.hot_restart.as_ref().and_then(|_| self.handover.next_due()),
             self.machine.hooks.next_due(),
             self.machine.exposure.next_due(),
         ];
@@ -130,20 +135,22 @@ impl Lifecycle {
         self.siblings.advance(config, list, self.registration.is_listed(), waits, step);
         self.machine.settings =
             settings::LeaderSettings::of(config, list.siblings.any, self.siblings.is_confirmed(step.now));
-        self.machine.start(step);
-        self.machine.exposure.expire_listing(step.now);
         self.registration.adopt(config, step);
+        self.start(config, step);
+        self.machine.exposure.expire_listing(step.now);
         self.machine.note_removal(self.is_removed(), self.registration.is_back(), step.now);
         self.advance_drain(&config.drain, reports, step);
         let outcome = self.machine.current_departure().and_then(|departure| departure.outcome);
-        self.handover.advance(config, outcome, self.registration.is_busy(), reports, step);
+        self.handover.advance(config, self.state(), outcome, self.registration.is_busy(), reports, step);
         // After a hot restart, the registry, the hooks and the trigger belong to the new process.
         if self.handover.is_replaced() {
             self.registration.give_up_lost_calls(step);
             self.machine.hooks = hooks::HookQueue::default();
         } else {
-            if !self.state().is_departing() || self.handover.is_sole_writer(step.now) {
-                self.registration.advance(self.listing(config, step.now), step);
+            // An old process may have listed the instance, and may know the app to be ready and warm.
+            let listing = self.listing(config, step.now);
+            if listing == (Listing { presence: Presence::Up, warmth: 100 }) || self.handover.is_sole_writer(step.now) {
+                self.registration.advance(listing, step);
             }
             self.note_listing();
             self.machine.hooks.advance(&config.hooks, step);
@@ -183,6 +190,18 @@ impl Lifecycle {
             && let Some(is_set) = self.trigger.on_result(ticket, result, trigger, step)
         {
             self.machine.on_trigger(is_set, step);
+        }
+    }
+
+    fn start(&mut self, config: &Config, step: &mut Step) {
+        match config.takes_over.as_ref().filter(|_| self.state().epoch == 0) {
+            Some(earlier) => {
+                self.machine.take_over(earlier, step);
+                if earlier.phase == Phase::Serving {
+                    self.registration.take_over();
+                }
+            }
+            None => self.machine.start(step),
         }
     }
 

@@ -159,6 +159,10 @@ impl Registration {
         }
     }
 
+    pub(super) fn take_over(&mut self) {
+        self.current.iter_mut().for_each(Entry::take_over);
+    }
+
     pub(super) fn advance(&mut self, listing: Listing, step: &mut Step) {
         self.give_up_lost_calls(step);
         self.drop_retired(step);

@@ -57,6 +57,12 @@ impl GateNode {
     /// For a request that could not take the serving path. The state is read afresh, so a gate opens without delay.
     fn judge(&mut self, id: StreamId, request: &dyn Request, step: &mut Step) -> Verdict {
         self.wake_and_follow(step.now);
+        // An Envoy that takes over may get a request before any gate has ticked.
+        if self.view.value.state.epoch == 0 && self.config.takes_over.is_some() {
+            let list = self.sibling_list();
+            self.lead(&list, step);
+            self.follow(step.now);
+        }
         if self.gate.admit_if_wide_open(id) {
             return Verdict::Pass;
         }

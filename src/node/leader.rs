@@ -80,7 +80,7 @@ impl Leader {
                     lifecycle.machine.resume("the filter was taken out and has come back", step);
                 }
                 let reports =
-                    if lifecycle.needs_reports() { reports.read(store, step.now) } else { Reports::default() };
+                    if lifecycle.needs_reports(step.now) { reports.read(store, step.now) } else { Reports::default() };
                 let before = (lifecycle.state(), lifecycle.machine.hooks.is_idle());
                 lifecycle.advance(config, &reports, siblings, step);
                 // One change may allow the next.

@@ -23,6 +23,8 @@ pub(crate) struct Report {
     /// The latest state that this gate obeys.
     pub epoch: u64,
     pub in_flight: usize,
+    /// The long streams among them.
+    pub streams: usize,
     pub stalled: usize,
     pub relaying: usize,
     /// When the app last answered one of this gate's requests, to within a tick.

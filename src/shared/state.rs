@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Lease, Stored};
 use crate::Millis;
 use crate::config::Warmup;
-use crate::phase::{AppState, DepartureStage, Phase};
+use crate::phase::{AppState, DepartureStage, Phase, Side};
 
 /// The share with which a warm-up begins, in percent.
 pub(crate) const COLDEST: u8 = 10;
@@ -23,8 +23,10 @@ pub(crate) struct InstanceState {
     pub round: u64,
     /// Since when the requests in flight are to be cut.
     pub cutting_since: Option<Millis>,
-    /// When the app last went from starting to ready.
+    /// When the app last went from starting to ready. 0 for one that was taken over warm.
     pub cold_at: Millis,
+    /// The app that gets the requests.
+    pub side: Side,
 }
 
 impl InstanceState {
@@ -43,6 +45,9 @@ impl InstanceState {
 
     /// The instance's share of its full traffic, in percent.
     pub fn warmth(&self, warmup: &Warmup, now: Millis) -> u8 {
+        if self.cold_at == 0 {
+            return 100;
+        }
         let elapsed = (now.saturating_sub(self.cold_at) * 100).checked_div(warmup.duration.0).unwrap_or(100);
         elapsed.clamp(COLDEST.into(), 100) as u8
     }
@@ -59,24 +64,25 @@ struct StoredState {
     round: u64,
     cutting_since: Option<Millis>,
     cold_at: Millis,
+    side: Side,
 }
 
 impl From<InstanceState> for StoredState {
     fn from(state: InstanceState) -> Self {
-        let InstanceState { app, epoch, since, round, cutting_since, cold_at, .. } = state;
-        Self { phase: state.phase(), app, epoch, since, round, cutting_since, cold_at }
+        let InstanceState { app, epoch, since, round, cutting_since, cold_at, side, .. } = state;
+        Self { phase: state.phase(), app, epoch, since, round, cutting_since, cold_at, side }
     }
 }
 
 impl From<StoredState> for InstanceState {
-    fn from(StoredState { phase, app, epoch, since, round, cutting_since, cold_at }: StoredState) -> Self {
+    fn from(StoredState { phase, app, epoch, since, round, cutting_since, cold_at, side }: StoredState) -> Self {
         let departure = match phase {
             Phase::Starting | Phase::Serving | Phase::Unready => DepartureStage::Staying,
             Phase::Leaving => DepartureStage::Leaving,
             Phase::Draining => DepartureStage::Draining,
             Phase::Drained => DepartureStage::Drained,
         };
-        Self { app, departure, epoch, since, round, cutting_since, cold_at }
+        Self { app, departure, epoch, since, round, cutting_since, cold_at, side }
     }
 }
 

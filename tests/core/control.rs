@@ -170,3 +170,22 @@ fn two_ids_drain_independently() {
     assert_eq!([slow, to_billing].map(|id| sidecar.state(id)), [State::InApp, State::InApp]);
     assert_eq!(sidecar.callable_ports(), [9090]);
 }
+
+#[test]
+fn a_status_with_since_waits_for_another_epoch_or_three_seconds() {
+    let mut sidecar = Sidecar::serving(json!({}));
+    let epoch = sidecar.status()["epoch"].as_u64().unwrap();
+    let watch = |sidecar: &mut Sidecar, change: Option<&str>| {
+        let control = sidecar.control;
+        let call = sidecar.send(control, Visit::local("GET", &format!("/status?since={epoch}")));
+        if let Some(path) = change {
+            sidecar.run(500);
+            sidecar.begin(path);
+        }
+        sidecar.run_until("the answer", |sidecar| !sidecar.stream(call).is_open())
+    };
+    assert_eq!(watch(&mut sidecar, None), 3000);
+    assert!(watch(&mut sidecar, Some("/deregister")) < 20);
+    assert!(watch(&mut sidecar, None) < 20);
+    assert_eq!(sidecar.get("/status?since=then").0, 400);
+}

@@ -29,6 +29,7 @@ mod registry_config;
 mod relay;
 mod reloads;
 mod secrets;
+mod takeover;
 mod trigger;
 mod two_states;
 mod wait;

@@ -52,6 +52,7 @@ fn rows(status: &Status, is_callable: bool) -> Vec<[String; 2]> {
             None => "under way",
             Some(DrainOutcome::Clean) => "clean",
             Some(DrainOutcome::Timeout) => "timed out",
+            Some(DrainOutcome::Lossy) => "lossy",
         };
         rows.push((
             if status.phase.is_departing() { "drain" } else { "last drain" },

@@ -137,6 +137,11 @@ impl Entry {
         self.target = Target::new(server.clone(), instance.clone());
     }
 
+    /// Another Envoy has listed it. So the first write only adjusts it, which leaves an operator's "offline" alone.
+    pub fn take_over(&mut self) {
+        (self.confirmed, self.exists) = (Some(Presence::Up), true);
+    }
+
     pub fn rewrite(&mut self) {
         self.aim = None;
     }

@@ -1,8 +1,9 @@
 //! Envoy's hot restart, in which an old and a new process stand before one app.
 
 use harness::http::Connection;
-use harness::registry::{Kind, Registry};
+use harness::registry::{Kind, Registry, SERVICE};
 use harness::sidecar::Plan;
+use harness::stub::Stub;
 use harness::wait;
 use serde_json::json;
 
@@ -41,4 +42,42 @@ fn a_drain_waits_for_the_old_process_which_closes_its_gate_and_never_lists_again
     wait::until("the old gate opens", || old.phase_changes().last().unwrap().starts_with("starting -> serving"));
     // Envoy leaves this behind.
     std::fs::remove_file(format!("/dev/shm/envoy_shared_memory_{}0", sidecar.envoy.admin_port)).unwrap();
+}
+
+#[test]
+fn a_new_process_neither_deletes_the_entry_nor_warms_it_up_again() {
+    let registry = Registry::running(Kind::Nacos);
+    for on_demand in [false, true] {
+        let port = registry.client.port;
+        let tap = Stub::start(move |call| call.forward(port));
+        let mut plan = Plan::registered(&registry.client).hurried().patch(json!({
+            "registry": { "heartbeat": "200ms", "weight": 10 },
+            "warmup": { "duration": "1s", "by": "weight" },
+            "hot_restart": { "on_demand": on_demand },
+        }));
+        plan.config.set_cluster("registry", tap.port);
+        plan.launch.restart_epoch = Some(0);
+        let mut sidecar = plan.serving();
+        let own_entry = || registry.client.callable(SERVICE).into_iter().find(|entry| entry.address == sidecar.traffic);
+        wait::until("it is warm", || own_entry().is_some_and(|entry| entry.weight == 10.0));
+
+        let earlier_calls = tap.received().len();
+        if on_demand {
+            sidecar.command("/handover/expect");
+            sidecar.config.patch("traffic", json!({ "takes_over": { "phase": "serving" } }));
+        }
+        let _old = sidecar.hot_restart();
+        sidecar.wait_for_status("the old process is heard", |status| status["old_proxy"]["requests"] == 0);
+        let calls = || tap.received().split_off(earlier_calls);
+        let renewals =
+            || calls().iter().skip_while(|call| call.method != "POST").filter(|call| call.method == "PUT").count();
+        wait::until("the new process keeps the entry", || renewals() >= 3);
+        for call in calls() {
+            assert!(
+                call.method != "DELETE" && (call.method != "POST" || call.target.contains("weight=10.0&healthy=true"))
+            );
+        }
+        assert_eq!(sidecar.status()["callable"], true);
+        std::fs::remove_file(format!("/dev/shm/envoy_shared_memory_{}0", sidecar.envoy.admin_port)).unwrap();
+    }
 }

@@ -1,0 +1,17 @@
+//! The `takes_over` section.
+
+use serde::{Deserialize, Serialize};
+
+use crate::status::{Losses, Phase, Side};
+
+/// What an Envoy that replaces another begins with. It applies once, at the start of the process.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub struct TakesOver {
+    /// The app that gets the requests.
+    pub app: Side,
+    pub phase: Phase,
+    pub proxy_restarts: u64,
+    pub losses: Losses,
+}
