@@ -1,28 +1,52 @@
 //! Everything wrong with a configuration, so that one message names it all.
 
+use std::fmt;
+
 use crate::Millis;
 
-/// Each as `key: what it accepts`.
+pub struct Problem {
+    /// Such as `registry[1].ip`. It is empty if the whole document is wrong.
+    pub key: String,
+    pub complaint: String,
+}
+
 #[derive(Default)]
-pub(crate) struct Problems(Vec<String>);
+pub struct Problems(pub Vec<Problem>);
 
 impl Problems {
-    /// Takes the problems of one item of the list `key`, which name it as if it stood alone.
-    pub fn take_item(&mut self, item: Self, key: &str, index: usize) {
-        self.0.extend(item.0.iter().map(|problem| problem.replacen(key, &format!("{key}[{index}]"), 1)));
+    pub(crate) fn one(key: impl ToString, complaint: impl ToString) -> Self {
+        Self(vec![Problem { key: key.to_string(), complaint: complaint.to_string() }])
     }
 
-    pub fn require(&mut self, holds: bool, key: &str, complaint: &str) {
-        if !holds {
-            self.0.push(format!("{key}: {complaint}"));
+    /// Takes the problems of one item of the list `key`, which name it as if it stood alone.
+    pub(crate) fn take_item(&mut self, item: Self, key: &str, index: usize) {
+        for mut problem in item.0 {
+            problem.key = problem.key.replacen(key, &format!("{key}[{index}]"), 1);
+            self.0.push(problem);
         }
     }
 
-    pub fn require_positive(&mut self, span: Millis, key: &str) {
+    pub(crate) fn require(&mut self, holds: bool, key: &str, complaint: &str) {
+        if !holds {
+            self.0.push(Problem { key: key.into(), complaint: complaint.into() });
+        }
+    }
+
+    pub(crate) fn require_positive(&mut self, span: Millis, key: &str) {
         self.require(span > 0, key, "must be longer than 0s");
     }
 
-    pub fn or<T>(self, checked: T) -> Result<T, String> {
-        if self.0.is_empty() { Ok(checked) } else { Err(self.0.join("; ")) }
+    pub(crate) fn or<T>(self, checked: T) -> Result<T, Self> {
+        if self.0.is_empty() { Ok(checked) } else { Err(self) }
+    }
+}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        for (index, Problem { key, complaint }) in self.0.iter().enumerate() {
+            let (before, between) = (if index == 0 { "" } else { "; " }, if key.is_empty() { "" } else { ": " });
+            write!(out, "{before}{key}{between}{complaint}")?;
+        }
+        Ok(())
     }
 }

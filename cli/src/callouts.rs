@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use lameduck::http::{Call, CallResult, Failure, REPLY_LIMIT, Reply};
 use lameduck::registry::{self, Host, Instance, Server};
-use lameduck_cli::settings::{Endpoint, Settings};
+use lameduck_cli::address::Address;
+use lameduck_cli::plan::{Cluster, Plan};
 use ureq::http::Request;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsConfigBuilder};
 
@@ -13,18 +14,18 @@ use crate::control::direct_agent;
 
 /// Makes the filter's callouts in Envoy's place.
 pub struct Caller<'a> {
-    settings: &'a Settings,
+    plan: &'a Plan,
     tls: TlsConfig,
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(settings: &'a Settings) -> Result<Self> {
+    pub fn new(plan: &'a Plan) -> Result<Self> {
         let mut tls = tls_builder();
-        if settings.endpoints().any(|endpoint| endpoint.tls) {
-            let path = settings.authorities();
-            tls = tls.root_certs(read_authorities(&path).with_context(|| format!("--registry-ca {path}"))?);
+        if plan.clusters.iter().any(|cluster| cluster.tls) {
+            let path = &plan.authorities;
+            tls = tls.root_certs(read_authorities(path).with_context(|| format!("--registry-ca {path}"))?);
         }
-        Ok(Self { settings, tls: tls.build() })
+        Ok(Self { plan, tls: tls.build() })
     }
 
     pub fn list(&self, server: &Server, service: &str) -> Result<Vec<Host>> {
@@ -47,11 +48,8 @@ impl<'a> Caller<'a> {
     }
 
     pub fn send(&self, call: &Call) -> Result<Reply> {
-        let (origin, ports) = (self.endpoint(&call.cluster), &self.settings.ports);
-        let origin = match origin {
-            Some(endpoint) => format!("{}://{endpoint}", if endpoint.tls { "https" } else { "http" }),
-            None => format!("http://127.0.0.1:{}", if call.cluster == "admin" { ports.admin } else { ports.app }),
-        };
+        let is_tls = self.cluster(&call.cluster).is_some_and(|cluster| cluster.tls);
+        let origin = format!("{}://{}", if is_tls { "https" } else { "http" }, self.address_of(&call.cluster));
         let request = Request::builder().method(&*call.method).uri(format!("{origin}{}", call.path));
         let headers = call.headers.iter().map(|(name, value)| (*name, value));
         let configured = call.configured_headers.iter().map(|(name, value)| (name.as_str(), value));
@@ -70,13 +68,20 @@ impl<'a> Caller<'a> {
 
     /// Such as `nacos://10.0.0.2:8848`.
     pub fn name_of(&self, server: &Server) -> String {
-        let endpoints = server.clusters.iter().filter_map(|cluster| self.endpoint(cluster));
-        let hosts: Vec<_> = endpoints.map(Endpoint::to_string).collect();
+        let hosts: Vec<_> = server.clusters.iter().map(|cluster| self.address_of(cluster).to_string()).collect();
         format!("{:?}://{}", server.kind, hosts.join(",")).to_lowercase()
     }
 
-    pub fn endpoint(&self, cluster: &str) -> Option<&Endpoint> {
-        self.settings.endpoints().find(|endpoint| endpoint.cluster == cluster)
+    pub fn address_of(&self, cluster: &str) -> Address {
+        match self.cluster(cluster) {
+            Some(cluster) => cluster.address.clone(),
+            None if cluster == "admin" => Address::loopback(self.plan.ports.admin),
+            None => self.plan.ports.main().app.clone(),
+        }
+    }
+
+    fn cluster(&self, name: &str) -> Option<&Cluster> {
+        self.plan.clusters.iter().find(|cluster| cluster.name == name)
     }
 }
 
@@ -92,8 +97,8 @@ fn read_authorities(path: &str) -> Result<RootCerts> {
 }
 
 /// Each registry of the settings, with the instance that `run` would register there.
-pub fn entries(settings: &Settings) -> Vec<(&Server, &Instance)> {
-    settings.config.registrations().collect()
+pub fn entries(plan: &Plan) -> Vec<(&Server, &Instance)> {
+    plan.config.registrations().collect()
 }
 
 pub fn address(host: &Host) -> String {

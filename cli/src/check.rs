@@ -9,14 +9,15 @@ use lameduck::config::{ProbeKind, Readiness};
 use lameduck::http::{Call, Reply};
 use lameduck::registry::{Host, Instance, Kind, Server};
 use lameduck::status::Status;
-use lameduck_cli::settings::{Flags, Purpose, Settings};
+use lameduck_cli::plan::Plan;
+use lameduck_cli::settings::Flags;
+use lameduck_cli::spring::registration_switch;
 
 use crate::callouts::{Caller, address, entries};
 use crate::console::print_table;
 use crate::control::Control;
 use crate::remote::status::masks;
 use crate::run::advice::not_found;
-use crate::run::app::registration_switch;
 use Finding::{Fail, Pass, Warn};
 
 #[derive(clap::Args)]
@@ -35,13 +36,13 @@ enum Finding {
 }
 
 pub fn check(arguments: &Arguments) -> Result<ExitCode> {
-    let settings = arguments.flags.resolve(Purpose::Run)?;
-    ensure!(!settings.is_gateway(), "--gateway: `check` is for sidecars");
-    let caller = Caller::new(&settings)?;
-    let mut findings: Vec<_> = settings.warnings.iter().map(|warning| ("settings", Warn(warning.clone()))).collect();
-    let running = Control::on_loopback(settings.ports.control, settings.token.clone()).status().ok();
+    let plan = Plan::for_run(&arguments.flags, false)?;
+    ensure!(!plan.is_gateway(), "--gateway: `check` is for sidecars");
+    let caller = Caller::new(&plan)?;
+    let mut findings: Vec<_> = plan.warnings.iter().map(|warning| ("settings", Warn(warning.clone()))).collect();
+    let running = Control::on_loopback(plan.ports.control, plan.token.clone()).status().ok();
     findings.extend(running.iter().flat_map(overrides).map(|finding| ("override", finding)));
-    for (server, instance) in entries(&settings) {
+    for (server, instance) in entries(&plan) {
         let listed = caller.list(server, &instance.service);
         if let (Ok(hosts), None) = (&listed, &running) {
             findings.extend(inherited_weight(hosts, server, instance).map(|finding| ("override", finding)));
@@ -49,17 +50,17 @@ pub fn check(arguments: &Arguments) -> Result<ExitCode> {
         match listed {
             Ok(hosts) => findings.extend([
                 ("registry", rights(&caller, server, instance)),
-                ("own entry", own_entry(&hosts, server, instance, settings.ports.app)),
-                ("siblings", siblings(&hosts, instance, settings.ports.app)),
+                ("own entry", own_entry(&hosts, server, instance, plan.ports.main().app.port)),
+                ("siblings", siblings(&hosts, instance, plan.ports.main().app.port)),
             ]),
             Err(error) => findings.push(("registry", Fail(format!("{error:#}")))),
         }
     }
-    if settings.registries.is_empty() {
+    if plan.registries.is_empty() {
         findings.push(("registry", Pass("none is set, so lameduck only gates and drains".into())));
     }
-    findings.push(("probe", probe(&caller, &settings)));
-    findings.push(("grace", grace(&settings, arguments.grace)));
+    findings.push(("probe", probe(&caller, &plan)));
+    findings.push(("grace", grace(&plan, arguments.grace)));
 
     let has_failed = findings.iter().any(|(_, finding)| matches!(finding, Fail(_)));
     let row = |(subject, finding): (&str, Finding)| match finding {
@@ -135,20 +136,17 @@ fn siblings(hosts: &[Host], instance: &Instance, app_port: u16) -> Finding {
     }
 }
 
-fn probe(caller: &Caller, settings: &Settings) -> Finding {
-    let Some(readiness) = &settings.config.readiness else {
+fn probe(caller: &Caller, plan: &Plan) -> Finding {
+    let Some(readiness) = &plan.config.readiness else {
         return Pass("there is none; the instance waits for `lameduck ready`".into());
     };
-    let endpoint = caller.endpoint(&readiness.cluster.0);
-    let (host, port) = endpoint.map_or(("127.0.0.1", settings.ports.app), |it| (&it.host, it.port));
-    if let Err(error) = TcpStream::connect((host, port)) {
-        return Fail(format!("{host}:{port}: {error}; start the app first, or check --app-port and --ready"));
+    let address = caller.address_of(&readiness.cluster.0);
+    if let Err(error) = TcpStream::connect((address.host.as_str(), address.port)) {
+        return Fail(format!("{address}: {error}; start the app first, or check --app-port and --ready"));
     }
     match readiness.kind {
-        ProbeKind::Tcp => Pass(format!("{host}:{port} accepts connections")),
-        ProbeKind::Grpc(_) => {
-            Warn(format!("{host}:{port} accepts connections; only `run` makes the gRPC health check"))
-        }
+        ProbeKind::Tcp => Pass(format!("{address} accepts connections")),
+        ProbeKind::Grpc(_) => Warn(format!("{address} accepts connections; only `run` makes the gRPC health check")),
         ProbeKind::Http => http_probe(caller, readiness),
     }
 }
@@ -184,8 +182,8 @@ fn reported_outage(body: &[u8]) -> Option<&'static str> {
     ["DOWN", "OUT_OF_SERVICE"].into_iter().find(|state| health["status"] == *state)
 }
 
-fn grace(settings: &Settings, grace: Option<Duration>) -> Finding {
-    let [app, proxy] = [settings.config.budget(), settings.config.proxy_budget()].map(|budget| budget.div_ceil(1000));
+fn grace(plan: &Plan, grace: Option<Duration>) -> Finding {
+    let [app, proxy] = [plan.budget.app, plan.budget.proxy].map(|budget| budget.as_secs());
     let budget = format!("a stop takes up to {proxy} s, and the app's own shutdown begins after at most {app} s");
     match grace.map(|grace| grace.as_secs()) {
         None => Warn(format!("{budget}; give --grace to check the platform's limit")),

@@ -5,8 +5,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use lameduck_cli::settings::{Flags, Purpose};
-use lameduck_cli::{generate, module};
+use lameduck_cli::plan::{Plan, Platform, WrittenSecret};
+use lameduck_cli::settings::{Environment, Flags, Settings};
+use lameduck_cli::{module, render};
+
+use crate::console::say;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -21,14 +24,15 @@ pub struct Arguments {
 }
 
 pub fn print(arguments: &Arguments) -> Result<ExitCode> {
-    let settings = arguments.flags.resolve(Purpose::Print)?;
-    let yaml = generate::envoy_config(&settings, &arguments.module)?;
+    let plan = Plan::new(&Settings::read(&arguments.flags)?, Platform::OwnEnvoy, &Environment::of_process_or_later())?;
+    let yaml = render::envoy_yaml(&plan, &arguments.module)?;
     if arguments.write_module {
         std::fs::write(&arguments.module, module::bytes()?)
             .with_context(|| format!("--module: cannot write {}", arguments.module.display()))?;
     }
-    for warning in &settings.warnings {
-        eprintln!("lameduck: warning: {warning}");
+    plan.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    for WrittenSecret { key, variable } in &plan.written_secrets {
+        say(format_args!("{key}: may hold a secret, which is left out; give it to Envoy in the variable {variable}"));
     }
     std::io::stdout().write_all(yaml.as_bytes()).context("cannot write the configuration")?;
     Ok(ExitCode::SUCCESS)

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use lameduck::registry::Host;
-use lameduck_cli::settings::{Flags, Purpose};
+use lameduck_cli::plan::Plan;
+use lameduck_cli::settings::Flags;
 use serde_json::json;
 
 use crate::callouts::{Caller, address, entries};
@@ -21,8 +22,8 @@ pub struct Arguments {
 
 /// Fails if any registry lists none.
 pub fn list(arguments: &Arguments) -> Result<ExitCode> {
-    let settings = arguments.flags.resolve(Purpose::Run)?;
-    let (caller, entries) = (Caller::new(&settings)?, entries(&settings));
+    let plan = Plan::for_run(&arguments.flags, false)?;
+    let (caller, entries) = (Caller::new(&plan)?, entries(&plan));
     ensure!(!entries.is_empty(), "needs --service and --registry, such as --registry nacos://10.0.0.2:8848");
     let (mut listed, mut code) = (Vec::new(), ExitCode::SUCCESS);
     for (server, instance) in entries {

@@ -1,5 +1,14 @@
-//! What the subcommands of `lameduck` share: the settings, the Envoy configuration made from them, and the module.
+//! What the subcommands of `lameduck` share. Data flows one way: settings, then the plan, then what is rendered.
+//! Each module imports only from those before it.
 
-pub mod generate;
+pub mod address;
+
 pub mod module;
+
+pub mod spring;
+
 pub mod settings;
+
+pub mod plan;
+
+pub mod render;

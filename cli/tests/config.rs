@@ -79,6 +79,7 @@ fn a_url_becomes_clusters_and_keys() {
     let expected = json!({
         "kind": "nacos", "cluster": ["registry", "registry_2"], "authority": "a.example", "base_path": "/x/",
         "namespace": "dev 1", "service": "orders", "ip": "127.0.0.1", "port": 8080,
+        "metadata": { "lameduck_service": "s5dab56b17aefa527" },
     });
     assert_eq!(plugin(&config)["configuration"]["value"]["registry"], expected);
     let [.., first, second] = &config["clusters"].as_array().unwrap()[..] else { panic!() };
@@ -157,7 +158,7 @@ fn an_error_names_the_flag_or_the_key() {
         ("--config missing.yaml", "", "--config missing.yaml: No such file"),
         ("--config envoy/sidecar.yaml", "", "is an Envoy configuration"),
         ("", "servise: orders", "servise: is no setting"),
-        ("", "port: 1\nport: 2", "duplicate entry"),
+        ("", "port: 1\nport: 2", "duplicate mapping key"),
         ("", "registry: { kind: nacos, cluster: registry }", "in place of kind and cluster"),
         ("", "hooks: { leaving: [{ cluster: jobs, path: /stop }] }", "hooks: there is no cluster jobs"),
         ("", "control: s3cret", "control: takes"),

@@ -19,13 +19,13 @@ spec:
     metadata:
       labels:
         app: orders
-        lameduck/revision: b583b73cbd
         sidecar.istio.io/inject: "true"
+        lameduck/revision: c2da1cff19
       annotations:
-        lameduck/original: "{\"annotations\":[\"sidecar.istio.io/rewriteAppHTTPProbers\",\"sidecar.istio.io/componentLogLevel\",\"traffic.sidecar.istio.io/excludeInboundPorts\"],\"grace\":30,\"registers\":true}"
-        sidecar.istio.io/componentLogLevel: wasm:info
         sidecar.istio.io/rewriteAppHTTPProbers: "true"
+        sidecar.istio.io/componentLogLevel: wasm:info
         traffic.sidecar.istio.io/excludeInboundPorts: "9903"
+        lameduck/original: "{\"grace\":30,\"annotations\":[\"sidecar.istio.io/rewriteAppHTTPProbers\",\"sidecar.istio.io/componentLogLevel\",\"traffic.sidecar.istio.io/excludeInboundPorts\"],\"registers\":true}"
     spec:
       containers:
       - name: app
@@ -43,17 +43,7 @@ spec:
             port: http
           initialDelaySeconds: 60
           terminationGracePeriodSeconds: 35
-        env:
-        - name: SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED
-          value: "false"
         lifecycle:
-          postStart:
-            exec:
-              command:
-              - /.lameduck/lameduck
-              - hook
-              - post-start
-              - --control-port=9902
           preStop:
             exec:
               command:
@@ -61,10 +51,20 @@ spec:
               - hook
               - pre-stop
               - --control-port=9902
+          postStart:
+            exec:
+              command:
+              - /.lameduck/lameduck
+              - hook
+              - post-start
+              - --control-port=9902
         volumeMounts:
         - name: lameduck
           mountPath: /.lameduck
           readOnly: true
+        env:
+        - name: SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED
+          value: "false"
       - name: istio-proxy
         image: auto
         env:
@@ -80,45 +80,45 @@ spec:
               - hook
               - leave-mesh
               - --control-port=9902
+        volumeMounts:
+        - name: lameduck
+          mountPath: /.lameduck
+          readOnly: true
         readinessProbe:
-          failureThreshold: 3
           httpGet:
             path: /health
             port: 9903
           periodSeconds: 2
           timeoutSeconds: 3
-        volumeMounts:
-        - name: lameduck
-          mountPath: /.lameduck
-          readOnly: true
+          failureThreshold: 3
       initContainers:
       - name: lameduck
-        image: registry.example.com/lameduck-sidecar:0.2.0
-        args:
-        - hook
-        - share
-        - /.lameduck
         resources:
           requests:
             cpu: 100m
             memory: 128Mi
         securityContext:
+          runAsNonRoot: true
+          runAsUser: 65532
           allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
           capabilities:
             drop:
             - ALL
-          readOnlyRootFilesystem: true
-          runAsNonRoot: true
-          runAsUser: 65532
           seccompProfile:
             type: RuntimeDefault
+        image: registry.example.com/lameduck-sidecar:0.2.0
         volumeMounts:
         - name: lameduck
           mountPath: /.lameduck
-      terminationGracePeriodSeconds: 137
+        args:
+        - hook
+        - share
+        - /.lameduck
       volumes:
       - name: lameduck
         emptyDir: {}
+      terminationGracePeriodSeconds: 135
 ---
 apiVersion: v1
 kind: Service
@@ -132,115 +132,115 @@ apiVersion: v1
 kind: Service
 metadata:
   name: orders-lameduck-pods
+  namespace: default
   labels:
     lameduck/workload: orders
-  namespace: default
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true
   ports:
   - name: port-8080
     port: 8080
     targetPort: 9903
-  publishNotReadyAddresses: true
   selector:
     app: orders
 ---
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
 metadata:
-  name: orders-lameduck-gate-b583b73cbd
-  annotations:
-    argocd.argoproj.io/compare-options: IgnoreExtraneous
-    argocd.argoproj.io/sync-options: Prune=false
-    helm.sh/resource-policy: keep
-    kustomize.toolkit.fluxcd.io/prune: disabled
-  labels:
-    lameduck/revision: b583b73cbd
-    lameduck/workload: orders
+  name: orders-lameduck-gate-c2da1cff19
   namespace: default
+  labels:
+    lameduck/workload: orders
+    lameduck/revision: c2da1cff19
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false
+    argocd.argoproj.io/compare-options: IgnoreExtraneous
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
+  url: oci://registry.example.com/lameduck-sidecar:0.2.0
   failStrategy: FAIL_OPEN
   match:
   - mode: SERVER
     ports:
     - number: 8080
-  pluginConfig:
-    drain:
-      inspect_replies: true
-      wait_with_sibling: 0s
-    gate:
-      bypass:
-      - /actuator/
-      draining: relay
-      stall_timeout: 2m
-      starting: relay
-      unready: relay
-    readiness:
-      cluster: lameduck_app
-      failure_threshold: 20
-      path: /actuator/health/readiness
-    registry:
-      kind: nacos
-      authority: nacos:8848
-      cluster: lameduck_registry
-      ip: ${LAMEDUCK_POD_IP}
-      port: 8080
-      service: orders
-    relay:
-      cluster: outbound|80||orders.default.svc.cluster.local
-      siblings: route
-  selector:
-    matchLabels:
-      lameduck/revision: b583b73cbd
-  url: oci://registry.example.com/lameduck-sidecar:0.2.0
   vmConfig:
     env:
     - name: LAMEDUCK_POD_IP
       valueFrom: HOST
+  pluginConfig:
+    readiness:
+      cluster: lameduck_app
+      path: /actuator/health/readiness
+      failure_threshold: 20
+    gate:
+      starting: relay
+      unready: relay
+      draining: relay
+      bypass:
+      - /actuator/
+      stall_timeout: 2m
+    drain:
+      wait_with_sibling: 0s
+      inspect_replies: true
+    relay:
+      siblings: route
+      cluster: outbound|80||orders.default.svc.cluster.local
+    registry:
+      kind: nacos
+      cluster: lameduck_registry
+      authority: nacos:8848
+      service: orders
+      ip: ${LAMEDUCK_POD_IP}
+      port: 8080
+  selector:
+    matchLabels:
+      lameduck/revision: c2da1cff19
 ---
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
 metadata:
-  name: orders-lameduck-control-b583b73cbd
-  annotations:
-    argocd.argoproj.io/compare-options: IgnoreExtraneous
-    argocd.argoproj.io/sync-options: Prune=false
-    helm.sh/resource-policy: keep
-    kustomize.toolkit.fluxcd.io/prune: disabled
-  labels:
-    lameduck/revision: b583b73cbd
-    lameduck/workload: orders
+  name: orders-lameduck-control-c2da1cff19
   namespace: default
+  labels:
+    lameduck/workload: orders
+    lameduck/revision: c2da1cff19
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false
+    argocd.argoproj.io/compare-options: IgnoreExtraneous
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
+  url: oci://registry.example.com/lameduck-sidecar:0.2.0
   failStrategy: FAIL_OPEN
   match:
   - mode: SERVER
     ports:
     - number: 9902
-  pluginConfig:
-    role: control
-  selector:
-    matchLabels:
-      lameduck/revision: b583b73cbd
-  url: oci://registry.example.com/lameduck-sidecar:0.2.0
   vmConfig:
     env:
     - name: LAMEDUCK_POD_IP
       valueFrom: HOST
+  pluginConfig:
+    role: control
+  selector:
+    matchLabels:
+      lameduck/revision: c2da1cff19
 ---
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
 metadata:
-  name: orders-lameduck-proxy-b583b73cbd
-  annotations:
-    argocd.argoproj.io/compare-options: IgnoreExtraneous
-    argocd.argoproj.io/sync-options: Prune=false
-    helm.sh/resource-policy: keep
-    kustomize.toolkit.fluxcd.io/prune: disabled
-  labels:
-    lameduck/revision: b583b73cbd
-    lameduck/workload: orders
+  name: orders-lameduck-proxy-c2da1cff19
   namespace: default
+  labels:
+    lameduck/workload: orders
+    lameduck/revision: c2da1cff19
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false
+    argocd.argoproj.io/compare-options: IgnoreExtraneous
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   configPatches:
   - applyTo: CLUSTER
@@ -268,15 +268,6 @@ spec:
       value:
         name: lameduck_app
         connect_timeout: 130s
-        load_assignment:
-          cluster_name: lameduck_app
-          endpoints:
-          - lb_endpoints:
-            - endpoint:
-                address:
-                  socket_address:
-                    address: "127.0.0.1"
-                    port_value: 8080
         typed_extension_protocol_options:
           envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
             "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
@@ -286,6 +277,15 @@ spec:
               max_response_headers_kb: 1024
             explicit_http_config:
               http_protocol_options: {}
+        load_assignment:
+          cluster_name: lameduck_app
+          endpoints:
+          - lb_endpoints:
+            - endpoint:
+                address:
+                  socket_address:
+                    address: "127.0.0.1"
+                    port_value: 8080
   - applyTo: CLUSTER
     match:
       context: SIDECAR_OUTBOUND
@@ -293,8 +293,10 @@ spec:
       operation: ADD
       value:
         name: lameduck_registry
-        connect_timeout: 5s
+        type: STRICT_DNS
         dns_lookup_family: V4_PREFERRED
+        wait_for_warm_on_init: false
+        connect_timeout: 5s
         load_assignment:
           cluster_name: lameduck_registry
           endpoints:
@@ -304,8 +306,6 @@ spec:
                   socket_address:
                     address: nacos
                     port_value: 8848
-        type: STRICT_DNS
-        wait_for_warm_on_init: false
   - applyTo: HTTP_ROUTE
     match:
       context: SIDECAR_INBOUND
@@ -333,9 +333,8 @@ spec:
       operation: INSERT_BEFORE
       value:
         name: lameduck_sibling_check
-        direct_response:
-          status: 204
         match:
+          prefix: /
           headers:
           - name: x-lameduck-relayed
             string_match:
@@ -343,7 +342,8 @@ spec:
           - name: ":method"
             string_match:
               exact: OPTIONS
-          prefix: /
+        direct_response:
+          status: 204
   - applyTo: HTTP_ROUTE
     match:
       context: SIDECAR_INBOUND
@@ -357,42 +357,42 @@ spec:
       value:
         name: lameduck_relay
         match:
+          prefix: /
           headers:
           - name: x-lameduck-relay
             present_match: true
-          prefix: /
-        per_request_buffer_limit_bytes: 16777216
+        request_headers_to_remove:
+        - x-lameduck-relay
         request_headers_to_add:
         - header:
             key: x-lameduck-relayed
             value: "1"
-        request_headers_to_remove:
-        - x-lameduck-relay
+        per_request_buffer_limit_bytes: 16777216
         route:
           cluster: outbound|80||orders.default.svc.cluster.local
+          timeout: 0s
           retry_policy:
-            host_selection_retry_max_attempts: 5
-            num_retries: 60
+            retry_on: connect-failure,refused-stream,reset-before-request,retriable-headers
             retriable_headers:
             - name: x-lameduck-refused
               present_match: true
+            num_retries: 60
             retry_back_off:
               base_interval: 0.002s
               max_interval: 0.5s
+            host_selection_retry_max_attempts: 5
             retry_host_predicate:
             - name: envoy.retry_host_predicates.previous_hosts
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-            retry_on: connect-failure,refused-stream,reset-before-request,retriable-headers
-          timeout: 0s
   - applyTo: NETWORK_FILTER
     match:
       context: SIDECAR_INBOUND
       listener:
+        portNumber: 8080
         filterChain:
           filter:
             name: envoy.filters.network.http_connection_manager
-        portNumber: 8080
     patch:
       operation: MERGE
       value:
@@ -432,8 +432,12 @@ spec:
           - name: envoy.filters.network.http_connection_manager
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+              stat_prefix: lameduck_control
+              stream_idle_timeout: 0s
+              use_remote_address: true
+              route_config: {}
               http_filters:
-              - name: extensions.istio.io/wasmplugin/default.orders-lameduck-control-b583b73cbd
+              - name: extensions.istio.io/wasmplugin/default.orders-lameduck-control-c2da1cff19
                 config_discovery:
                   config_source:
                     ads: {}
@@ -444,10 +448,6 @@ spec:
                 typed_config:
                   "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
                   suppress_envoy_headers: true
-              route_config: {}
-              stat_prefix: lameduck_control
-              stream_idle_timeout: 0s
-              use_remote_address: true
   - applyTo: LISTENER
     match:
       context: SIDECAR_INBOUND
@@ -466,8 +466,12 @@ spec:
           - name: envoy.filters.network.http_connection_manager
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+              stat_prefix: lameduck_control
+              stream_idle_timeout: 0s
+              use_remote_address: true
+              route_config: {}
               http_filters:
-              - name: extensions.istio.io/trafficextension/default.orders-lameduck-control-b583b73cbd~istio-translated-wasmplugin
+              - name: extensions.istio.io/trafficextension/default.orders-lameduck-control-c2da1cff19~istio-translated-wasmplugin
                 config_discovery:
                   config_source:
                     ads: {}
@@ -478,10 +482,6 @@ spec:
                 typed_config:
                   "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
                   suppress_envoy_headers: true
-              route_config: {}
-              stat_prefix: lameduck_control
-              stream_idle_timeout: 0s
-              use_remote_address: true
   - applyTo: LISTENER
     match:
       context: SIDECAR_INBOUND
@@ -498,11 +498,7 @@ spec:
           - name: envoy.filters.network.http_connection_manager
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-              http_filters:
-              - name: envoy.filters.http.router
-                typed_config:
-                  "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
-                  suppress_envoy_headers: true
+              stat_prefix: lameduck_health
               route_config:
                 virtual_hosts:
                 - name: health
@@ -513,7 +509,11 @@ spec:
                       path: /health
                     route:
                       cluster: lameduck_control
-              stat_prefix: lameduck_health
+              http_filters:
+              - name: envoy.filters.http.router
+                typed_config:
+                  "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                  suppress_envoy_headers: true
   workloadSelector:
     labels:
-      lameduck/revision: b583b73cbd
+      lameduck/revision: c2da1cff19

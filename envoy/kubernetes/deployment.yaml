@@ -20,10 +20,10 @@ spec:
       labels:
         app: orders
       annotations:
-        lameduck/original: "{\"annotations\":[\"prometheus.io/scrape\",\"prometheus.io/port\",\"prometheus.io/path\"],\"grace\":30,\"ports\":{\"15080\":8080},\"registers\":true}"
-        prometheus.io/path: /metrics
-        prometheus.io/port: "9903"
         prometheus.io/scrape: "true"
+        prometheus.io/port: "9903"
+        prometheus.io/path: /metrics
+        lameduck/original: "{\"grace\":30,\"ports\":{\"15080\":8080},\"annotations\":[\"prometheus.io/scrape\",\"prometheus.io/port\",\"prometheus.io/path\"],\"registers\":true}"
     spec:
       containers:
       - name: app
@@ -41,17 +41,7 @@ spec:
             port: 8080
           initialDelaySeconds: 60
           terminationGracePeriodSeconds: 35
-        env:
-        - name: SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED
-          value: "false"
         lifecycle:
-          postStart:
-            exec:
-              command:
-              - /.lameduck/lameduck
-              - hook
-              - post-start
-              - --control-port=9902
           preStop:
             exec:
               command:
@@ -59,32 +49,73 @@ spec:
               - hook
               - pre-stop
               - --control-port=9902
+          postStart:
+            exec:
+              command:
+              - /.lameduck/lameduck
+              - hook
+              - post-start
+              - --control-port=9902
         volumeMounts:
         - name: lameduck
           mountPath: /.lameduck
           readOnly: true
+        env:
+        - name: SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED
+          value: "false"
       initContainers:
       - name: lameduck
+        resources:
+          requests:
+            cpu: 100m
+            memory: 128Mi
+        securityContext:
+          runAsNonRoot: true
+          runAsUser: 65532
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+          seccompProfile:
+            type: RuntimeDefault
         image: registry.example.com/lameduck-sidecar:0.2.0
-        restartPolicy: Always
-        args:
-        - run
-        - --share-in=/.lameduck
-        - --set=app_port=8080
-        - --set=control_port=9902
-        - "--set=gate={ stall_timeout: \"2m\" }"
-        - --set=ip=${LAMEDUCK_POD_IP}
-        - --set=metrics_port=9903
-        - --set=port=15080
-        - "--set=readiness={ failure_threshold: 20 }"
-        - --set=ready=/actuator/health/readiness
-        - "--set=registry={ url: \"nacos://nacos:8848\" }"
-        - --set=service=orders
+        volumeMounts:
+        - name: lameduck
+          mountPath: /.lameduck
         env:
         - name: LAMEDUCK_POD_IP
           valueFrom:
             fieldRef:
               fieldPath: status.podIP
+        restartPolicy: Always
+        args:
+        - run
+        - --share-in=/.lameduck
+        - --set=service=orders
+        - --set=registry={"url":"nacos://nacos:8848"}
+        - --set=port=15080
+        - --set=app_port=8080
+        - --set=control_port=9902
+        - --set=metrics_port=9903
+        - --set=ip=${LAMEDUCK_POD_IP}
+        - --set=ready=/actuator/health/readiness
+        - --set=readiness={"failure_threshold":20}
+        - --set=gate={"stall_timeout":"2m"}
+        ports:
+        - name: lameduck-stats
+          containerPort: 9903
+        startupProbe:
+          tcpSocket:
+            port: 9903
+          periodSeconds: 1
+          failureThreshold: 120
+        readinessProbe:
+          httpGet:
+            path: /health
+            port: 9903
+          periodSeconds: 2
+          timeoutSeconds: 3
         lifecycle:
           preStop:
             exec:
@@ -92,41 +123,10 @@ spec:
               - /.lameduck/lameduck
               - drain
               - --control-port=9902
-        ports:
-        - name: lameduck-stats
-          containerPort: 9903
-        readinessProbe:
-          httpGet:
-            path: /health
-            port: 9903
-          periodSeconds: 2
-          timeoutSeconds: 3
-        resources:
-          requests:
-            cpu: 100m
-            memory: 128Mi
-        securityContext:
-          allowPrivilegeEscalation: false
-          capabilities:
-            drop:
-            - ALL
-          readOnlyRootFilesystem: true
-          runAsNonRoot: true
-          runAsUser: 65532
-          seccompProfile:
-            type: RuntimeDefault
-        startupProbe:
-          failureThreshold: 120
-          periodSeconds: 1
-          tcpSocket:
-            port: 9903
-        volumeMounts:
-        - name: lameduck
-          mountPath: /.lameduck
-      terminationGracePeriodSeconds: 137
       volumes:
       - name: lameduck
         emptyDir: {}
+      terminationGracePeriodSeconds: 137
 ---
 apiVersion: v1
 kind: Service

@@ -2,14 +2,21 @@
 
 use serde_json::Value;
 
+use crate::problems::Problems;
+
 /// What a configuration can refer to.
 pub trait Surroundings {
     fn variable(&self, name: &str) -> Option<String>;
     /// A string in Envoy's node metadata, by its key or by the keys of a map and of its entry.
     fn node_metadata(&self, keys: &[&str]) -> Option<String>;
+
+    /// Where a missing variable would have to be set.
+    fn place_of_variables(&self) -> &str {
+        "the VM's environment (vm_config.environment_variables)"
+    }
 }
 
-pub(super) fn expand(value: &mut Value, key: &str, surroundings: &dyn Surroundings) -> Result<(), String> {
+pub(super) fn expand(value: &mut Value, key: &str, surroundings: &dyn Surroundings) -> Result<(), Problems> {
     match value {
         Value::String(text) => {
             *text = expand_text(text, surroundings).map_err(|problem| {
@@ -17,9 +24,9 @@ pub(super) fn expand(value: &mut Value, key: &str, surroundings: &dyn Surroundin
                 let is_secret =
                     key.ends_with("password") || key.ends_with("token") || key.starts_with("readiness.headers");
                 if is_secret && !is_one_reference(text) {
-                    format!("{key}: has a \"${{...}}\" that cannot be filled in; write \"$${{\" for a literal \"${{\"")
+                    Problems::one(key, "has a \"${...}\" that cannot be filled in; write \"$${\" for a literal \"${\"")
                 } else {
-                    format!("{key}: {problem}")
+                    Problems::one(key, problem)
                 }
             })?;
         }
@@ -43,7 +50,8 @@ fn is_one_reference(text: &str) -> bool {
     text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).is_some_and(|name| !name.contains('}'))
 }
 
-fn expand_text(mut rest: &str, surroundings: &dyn Surroundings) -> Result<String, String> {
+/// Fills in each reference of one text.
+pub fn expand_text(mut rest: &str, surroundings: &dyn Surroundings) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, after)) = rest.split_once("${") {
         expanded.push_str(before);
@@ -69,7 +77,7 @@ fn look_up(reference: &str, surroundings: &dyn Surroundings) -> Result<String, S
     let (found, source) = match name.strip_prefix("node.") {
         // Only the first dot separates: label names have dots of their own.
         Some(keys) => (surroundings.node_metadata(&keys.splitn(2, '.').collect::<Vec<_>>()), "Envoy's node metadata"),
-        None => (surroundings.variable(name), "the VM's environment (vm_config.environment_variables)"),
+        None => (surroundings.variable(name), surroundings.place_of_variables()),
     };
     found
         .filter(|value| !value.is_empty() || default.is_none())

@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use super::Document;
+use crate::problems::Problems;
 
 pub const SIZE_LIMIT: usize = 64 << 10;
 /// Some editors on Windows begin a file with it.
@@ -30,13 +31,13 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Value, String> {
     }
 }
 
-pub(super) fn interpret(value: &Value) -> Result<Document, String> {
+pub(super) fn interpret(value: &Value) -> Result<Document, Problems> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let message = error.inner().to_string();
         // serde quotes a value of the wrong type, and that may be a misplaced secret.
         match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid type")) {
-            Some((_, expected)) => format!("{}: takes {expected}", error.path()),
-            None => format!("{}: {message}", error.path()),
+            Some((_, expected)) => Problems::one(error.path(), format!("takes {expected}")),
+            None => Problems::one(error.path(), &message),
         }
     })
 }

@@ -13,7 +13,7 @@ mod takes_over;
 mod warmup;
 
 pub use document::{Action, Document, GateRules, Hook, Hooks, HotRestart, Trigger};
-pub use expand::Surroundings;
+pub use expand::{Surroundings, expand_text};
 pub use json::SIZE_LIMIT;
 pub use readiness::{ProbeKind, Readiness};
 pub use registries::Registry;
@@ -23,7 +23,7 @@ pub use scalar::Span;
 pub use takes_over::TakesOver;
 pub use warmup::Warmup;
 
-use crate::problems::Problems;
+pub use crate::problems::{Problem, Problems};
 use crate::registry::{Instance, Server, WarmupBy};
 use crate::{DEFAULT_ID, Millis, SECOND, VERSION};
 
@@ -96,7 +96,12 @@ pub struct DiscoveryRules {
 impl Config {
     /// Reads the plugin's configuration bytes. The error names each wrong key and never quotes a secret.
     pub fn load(bytes: &[u8], surroundings: &dyn Surroundings) -> Result<Self, String> {
-        let mut value = json::parse(bytes)?;
+        Self::read(bytes, surroundings).map_err(|problems| problems.to_string())
+    }
+
+    /// The same, with each problem's key apart, for a caller that knows where the key's value came from.
+    pub fn read(bytes: &[u8], surroundings: &dyn Surroundings) -> Result<Self, Problems> {
+        let mut value = json::parse(bytes).map_err(|complaint| Problems::one("", complaint))?;
         expand::expand(&mut value, "", surroundings)?;
         let fingerprint = crate::fingerprint((VERSION, value.to_string()));
         let document = json::interpret(&value)?;

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use lameduck_cli::settings::Settings;
+use lameduck_cli::plan::Plan;
+use lameduck_cli::settings::{Settings, Text};
+use lameduck_cli::spring::{registration_switch, spring_name};
 use serde_json::{Value, json};
 
-use super::draft::Draft;
 use super::workload::Workload;
 use super::{as_port, list, put_named, services, text};
-use crate::run::app::{registration_switch, spring_name};
 
 const HTTP_NAMES: [&str; 5] = ["http", "web", "grpc", "h2c", "ws"];
 
@@ -20,8 +20,8 @@ pub struct App {
 }
 
 impl App {
-    /// Sets `app_port` in the draft.
-    pub fn find(workload: &Workload, objects: &[Value], draft: &mut Draft) -> Result<Self> {
+    /// Sets `app_port` in the settings.
+    pub fn find(workload: &Workload, objects: &[Value], settings: &mut Settings) -> Result<Self> {
         let containers = list(&workload.spec()["containers"]);
         let names = containers.iter().map(|container| text(&container["name"])).collect::<Vec<_>>();
         let chosen = workload.container.as_ref().map(|name| {
@@ -32,7 +32,7 @@ impl App {
         let chosen = chosen.transpose()?.or((own.len() == 1).then(|| own[0]));
         let among = chosen.map_or(containers, |index| &containers[index..=index]);
 
-        let port = match draft.text("app_port") {
+        let port = match settings.app_port.text()?.as_ref().map(Text::printed) {
             Some(given) => {
                 let named = || among.iter().find_map(|container| port_of(container, &json!(given)));
                 given.parse().ok().or_else(named).context("--app-port: takes the number or the name of a port")?
@@ -46,7 +46,7 @@ impl App {
                 names.join(", ")
             )
         })?;
-        draft.set("app_port", json!(port));
+        settings.app_port.set(port);
         Ok(Self { index, port })
     }
 
@@ -59,14 +59,14 @@ impl App {
     }
 
     /// An entry of the app's own would lead callers around the gate.
-    pub fn stop_self_registration(&self, workload: &mut Workload, settings: &Settings) -> Result<()> {
+    pub fn stop_self_registration(&self, workload: &mut Workload, plan: &Plan) -> Result<()> {
         ensure!(
-            !(workload.record.registers && settings.registries.is_empty()),
+            !(workload.record.registers && plan.registries.is_empty()),
             "it was injected with a registry, and would now leave it; give --registry again, or inject the manifest as it was before"
         );
-        workload.record.registers = !settings.registries.is_empty();
+        workload.record.registers = !plan.registries.is_empty();
         let container = self.container_mut(workload);
-        for name in settings.registries.iter().map(|registry| registration_switch(registry.kind)) {
+        for name in plan.registries.iter().copied().map(registration_switch) {
             if !list(&container["env"]).iter().any(|entry| spring_name(text(&entry["name"])) == spring_name(name)) {
                 put_named(&mut container["env"], json!({ "name": name, "value": "false" }));
             }

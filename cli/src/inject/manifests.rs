@@ -5,17 +5,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_norway::Value as Yaml;
 use serde_saphyr::DuplicateKeyPolicy;
 
 use super::list;
 
 const SIZE_LIMIT: u64 = 64 << 20;
 const BYTE_ORDER_MARK: char = '\u{feff}';
-/// The order of the keys that `inject` adds. Others follow by the alphabet.
-const ORDER: [&str; 8] = ["apiVersion", "kind", "metadata", "name", "image", "restartPolicy", "args", "command"];
 
 #[derive(Default)]
 pub struct Manifests {
@@ -57,7 +53,7 @@ impl Manifests {
             append(&mut output, &document.print(&self.objects[document.objects.clone()])?);
         }
         for added in &self.objects[self.documents.last().map_or(0, |last| last.objects.end)..] {
-            append(&mut output, &write(added, &Yaml::Null)?);
+            append(&mut output, &write(added)?);
         }
         Ok(output)
     }
@@ -88,8 +84,7 @@ impl Document {
         }
         let head: String = self.text.split_inclusive('\n').take_while(|line| has_no_content(line)).collect();
         let ending = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
-        // YAML's own tree knows the order of the keys, but takes none twice.
-        Ok(head + &write(&value, &parse(&self.text).unwrap_or_default())?.replace('\n', ending))
+        Ok(head + &write(&value)?.replace('\n', ending))
     }
 }
 
@@ -134,7 +129,7 @@ fn append(output: &mut String, document: &str) {
 }
 
 /// Kubernetes reads YAML 1.1, where `0644` is octal and `yes` is true. An error quotes no line, as one may be a Secret's.
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+fn parse(text: &str) -> Result<Value> {
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
         duplicate_keys: DuplicateKeyPolicy::LastWins,
@@ -143,26 +138,7 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_saphyr::from_str_with_options(text, options).map_err(|error| anyhow!("{error}"))
 }
 
-fn write(value: &Value, like: &Yaml) -> Result<String> {
+fn write(value: &Value) -> Result<String> {
     let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
-    Ok(serde_saphyr::to_string_with_options(&ordered(value, like)?, options)?)
-}
-
-/// With the keys in the order in which they were read.
-fn ordered(value: &Value, like: &Yaml) -> Result<Yaml> {
-    Ok(match value {
-        Value::Array(items) => {
-            let items = items.iter().enumerate().map(|(index, item)| ordered(item, &like[index]));
-            Yaml::Sequence(items.collect::<Result<_>>()?)
-        }
-        Value::Object(keys) => {
-            let read = like.as_mapping().into_iter().flat_map(|keys| keys.keys()).filter_map(Yaml::as_str);
-            let order: Vec<_> = read.chain(ORDER).collect();
-            let mut entries: Vec<_> = keys.iter().collect();
-            entries.sort_by_cached_key(|(key, _)| order.iter().position(|known| known == key).unwrap_or(usize::MAX));
-            let entry = |(key, value): (&String, _)| Ok((key.as_str().into(), ordered(value, &like[key])?));
-            Yaml::Mapping(entries.into_iter().map(entry).collect::<Result<_>>()?)
-        }
-        scalar => serde_norway::to_value(scalar)?,
-    })
+    Ok(serde_saphyr::to_string_with_options(value, options)?)
 }

@@ -1,11 +1,11 @@
 //! `lameduck inject`: a team's own Kubernetes manifests, with lameduck added.
 
 mod app;
-mod draft;
 mod istio;
 mod manifests;
 mod probe;
 mod services;
+mod settings;
 mod sidecar;
 mod variables;
 mod workload;

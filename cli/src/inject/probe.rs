@@ -1,17 +1,18 @@
 //! The app's readiness probe, as lameduck's own.
 
 use anyhow::{Context, Result, bail, ensure};
+use lameduck_cli::plan::Pod;
+use lameduck_cli::settings::{Settings, literal};
 use serde_json::{Map, Value, json};
 
 use super::app::{App, port_of};
-use super::draft::Draft;
 use super::workload::Workload;
 use super::{list, text};
 
 const ADVICE: &str = "give a path, a URL, grpc or tcp as --ready or lameduck/ready";
 
-/// Sets `ready` and `readiness` in the draft, unless the user has said what to ask.
-pub fn adopt(app: &App, workload: &mut Workload, draft: &mut Draft) -> Result<()> {
+/// Sets `ready` and `readiness` in the settings, unless the user has said what to ask.
+pub fn adopt(app: &App, workload: &mut Workload, settings: &mut Settings) -> Result<Pod> {
     let container = app.container(workload);
     let (probe, get) = (&container["readinessProbe"], &container["readinessProbe"]["httpGet"]);
     let port =
@@ -19,14 +20,14 @@ pub fn adopt(app: &App, workload: &mut Workload, draft: &mut Draft) -> Result<()
     if get["scheme"] == "HTTPS" {
         ensure!(port(get)? != app.port, "port {} speaks TLS, which the gate does not pass", app.port);
     }
-    let says_what_to_ask = ["path", "grpc", "tcp"].iter().any(|key| !draft.get("readiness")[key].is_null());
-    if says_what_to_ask || !draft.get("ready").is_null() {
-        return Ok(());
+    let says_what_to_ask = ["path", "grpc", "tcp"].iter().any(|key| !settings.readiness.written()[key].is_null());
+    if says_what_to_ask || settings.ready.is_set() {
+        return Ok(Pod::default());
     }
     if probe.is_null() {
         workload.warnings.push("it has no readinessProbe, so it counts as ready once its port is open".into());
-        draft.set("ready", json!("tcp"));
-        return Ok(());
+        settings.ready.set("tcp");
+        return Ok(Pod::default());
     }
 
     let url = |scheme: &str, call: &Value, path: &str| {
@@ -47,7 +48,8 @@ pub fn adopt(app: &App, workload: &mut Workload, draft: &mut Draft) -> Result<()
     } else {
         bail!("its readinessProbe runs a command, which the sidecar cannot; {ADVICE}")
     };
-    draft.set("ready", json!(literal(&ready)));
+    let ready = literal(&ready);
+    settings.ready.set(ready.as_str());
 
     // lameduck asks every second, but gives a failing app as long as the kubelet did.
     let number = |key: &str, default| probe[key].as_u64().filter(|number| *number > 0).unwrap_or(default);
@@ -58,15 +60,11 @@ pub fn adopt(app: &App, workload: &mut Workload, draft: &mut Draft) -> Result<()
     }
     let header = |header: &Value| (text(&header["name"]).to_lowercase(), json!(literal(text(&header["value"]))));
     let headers: Map<_, _> = list(&get["httpHeaders"]).iter().map(header).collect();
+    let public = ready.split(['?', '&']).map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
+    let public = public.chain(headers.values().map(text)).map(String::from).collect();
     if !headers.is_empty() {
-        draft.has_open_probe_login = draft.get("readiness")["headers"].is_null();
         readiness["headers"] = headers.into();
     }
-    draft.or("readiness", readiness);
-    Ok(())
-}
-
-/// Text in which the filter expands nothing.
-fn literal(text: &str) -> String {
-    text.replace("${", "$${")
+    settings.readiness.set_default(readiness);
+    Ok(Pod { public })
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use lameduck_cli::settings::Settings;
+use lameduck_cli::plan::{Plan, Platform};
+use lameduck_cli::settings::{Environment, Settings};
 use serde_json::{Value, json};
 
 use super::app::{App, is_tcp, port_of};
-use super::draft::Draft;
 use super::manifests::Manifests;
 use super::workload::Workload;
-use super::{Arguments, as_port, list, list_mut, named, probe, put_named, services, text, variables};
+use super::{Arguments, as_port, list, list_mut, named, probe, put_named, services, settings, text, variables};
 
 /// Of the container and of the volume.
 pub const NAME: &str = "lameduck";
@@ -18,35 +18,35 @@ pub const NAME: &str = "lameduck";
 pub const DIRECTORY: &str = "/.lameduck";
 const COMMAND: &str = "/.lameduck/lameduck";
 const GATE_PORT: u16 = 15080;
-const METRICS_PORT: u16 = 9903;
 
 pub fn inject(workload: &mut Workload, manifests: &mut Manifests, arguments: &Arguments) -> Result<()> {
     check_pod(workload)?;
     let earlier = std::mem::take(&mut workload.record.ports);
     move_ports(workload, &earlier);
 
-    let mut draft = Draft::new(workload, arguments)?;
-    let app = App::find(workload, &manifests.objects, &mut draft)?;
-    probe::adopt(&app, workload, &mut draft)?;
-    complete(&mut draft, &app, workload, &manifests.objects)?;
-    let settings = draft.resolve()?;
-    workload.warnings.extend(settings.warnings.iter().cloned());
-    check_ports(workload, &settings)?;
+    let (mut settings, image) = settings::read(workload, &arguments.flags, arguments.image.as_deref())?;
+    let app = App::find(workload, &manifests.objects, &mut settings)?;
+    let pod = probe::adopt(&app, workload, &mut settings)?;
+    let mut sidecar = own_container(workload, image.as_deref())?;
+    let environment = variables::provide(&mut sidecar, app.container(workload), &settings)?;
+    complete(&mut settings, &environment, &app, workload, &manifests.objects)?;
+    let plan = settings::plan(&settings, Platform::Sidecar(pod), &environment)?;
+    workload.warnings.extend(plan.warnings.iter().cloned());
+    check_ports(workload, &plan)?;
 
-    let further = settings.ports.further.iter().map(|pair| (pair.traffic, pair.app));
-    let gates: BTreeMap<_, _> = further.chain([(settings.ports.traffic, app.port)]).collect();
+    let gates: BTreeMap<_, _> = plan.ports.gated.iter().map(|gated| (gated.port, gated.app.port)).collect();
     services::lead_through(&gates, workload, &mut manifests.objects)?;
     keep_own_calls_direct(workload, &gates);
     move_ports(workload, &gates.iter().map(|(gate, app)| (*app, *gate)).collect());
     workload.record.ports = gates;
 
-    let sidecar = container(workload, &app, &draft, &settings)?;
+    make_sidecar(&mut sidecar, &settings, &plan);
     put_named(&mut workload.spec_mut()["initContainers"], sidecar);
     put_named(&mut workload.spec_mut()["volumes"], json!({ "name": NAME, "emptyDir": {} }));
-    add_hooks(workload, &app, settings.ports.control)?;
-    app.stop_self_registration(workload, &settings)?;
-    workload.allow_for_drain(&settings.config);
-    announce_metrics(workload, &settings);
+    add_hooks(workload, &app, plan.ports.control)?;
+    app.stop_self_registration(workload, &plan)?;
+    workload.allow_for_drain(&plan);
+    announce_metrics(workload, &plan);
     Ok(())
 }
 
@@ -72,38 +72,38 @@ pub fn check_names(workload: &Workload) -> Result<()> {
     Ok(())
 }
 
-fn complete(draft: &mut Draft, app: &App, workload: &mut Workload, objects: &[Value]) -> Result<()> {
-    draft.or("port", json!(GATE_PORT));
-    draft.or("metrics_port", json!(METRICS_PORT));
-    // A Service named lameduck would set LAMEDUCK_PORT in every container.
-    draft.or("control_port", json!(9902));
-    // Held requests outlast the restart of a slow app.
-    draft.or("gate", json!({ "stall_timeout": "2m" }));
-    let gate = draft.text("port").and_then(|port| port.parse().ok()).unwrap_or(GATE_PORT);
-    let service = services::address(workload, objects, &[app.port, gate]);
-    if !draft.get("registry").is_null() {
-        draft.or("ip", json!(format!("${{{}}}", variables::POD_IP)));
-    } else if service.is_none() {
-        workload
-            .warnings
-            .push("with no registry and no Service in the input, nothing leads callers to the gate".into());
-    }
-    let has_other_cover = ["registry", "also_port"].iter().any(|key| !draft.get(key).is_null());
-    if let Some(service) = service.filter(|_| workload.is_replaceable() && !has_other_cover) {
-        draft.or("siblings", json!(service));
-    }
+fn complete(
+    settings: &mut Settings,
+    environment: &Environment,
+    app: &App,
+    workload: &mut Workload,
+    objects: &[Value],
+) -> Result<()> {
     ensure!(
-        draft.get("bind").is_null(),
-        "--bind: does not apply, as the kubelet and the callers dial the pod's address"
+        !settings.bind.is_set(),
+        "{}: does not apply, as the kubelet and the callers dial the pod's address",
+        settings.bind
     );
+    settings.port.set_default(GATE_PORT);
+    let gate = settings.port.get(environment)?.unwrap_or(GATE_PORT);
+    match services::address(workload, objects, &[app.port, gate]) {
+        _ if settings.registry.is_set() => {}
+        None => workload
+            .warnings
+            .push("with no registry and no Service in the input, nothing leads callers to the gate".into()),
+        Some(service) if workload.is_replaceable() && !settings.also_port.is_set() => {
+            settings.siblings.set_default(service)
+        }
+        Some(_) => {}
+    }
     Ok(())
 }
 
-fn check_ports(workload: &Workload, settings: &Settings) -> Result<()> {
-    let ports = &settings.ports;
-    let mut ours = vec![("port", ports.traffic), ("control-port", ports.control), ("admin-port", ports.admin)];
+fn check_ports(workload: &Workload, plan: &Plan) -> Result<()> {
+    let ports = &plan.ports;
+    let mut ours = vec![("port", ports.main().port), ("control-port", ports.control), ("admin-port", ports.admin)];
     ours.extend(ports.metrics.map(|port| ("metrics-port", port)));
-    ours.extend(ports.further.iter().map(|pair| ("also-port", pair.traffic)));
+    ours.extend(ports.further().iter().map(|further| ("also-port", further.port)));
     let containers = ["containers", "initContainers"].into_iter().flat_map(|key| list(&workload.spec()[key]));
     for container in containers.filter(|container| container["name"] != NAME) {
         if let Some((key, port)) = ours.iter().find(|(_, port)| super::app::entry(container, *port).is_some()) {
@@ -146,7 +146,7 @@ pub fn keep_own_calls_direct(workload: &mut Workload, gates: &BTreeMap<u16, u16>
 }
 
 /// A container named `lameduck` in the manifest keeps every key but those that make it the sidecar.
-pub fn own_container(workload: &Workload, draft: &Draft) -> Result<Value> {
+pub fn own_container(workload: &Workload, image: Option<&str>) -> Result<Value> {
     let mut sidecar = json!({
         "name": NAME,
         "resources": { "requests": { "cpu": "100m", "memory": "128Mi" } },
@@ -162,23 +162,22 @@ pub fn own_container(workload: &Workload, draft: &Draft) -> Result<Value> {
     let given = named(&workload.spec()["initContainers"], NAME).and_then(Value::as_object);
     given.into_iter().flatten().for_each(|(key, value)| sidecar[key] = value.clone());
 
-    let image = draft.image.as_deref().or(sidecar["image"].as_str());
+    let image = image.or(sidecar["image"].as_str());
     let image = image.context("--image: is needed; push the sidecar's image from `make dist` to your registry")?;
     sidecar["image"] = json!(image);
     put_named(&mut sidecar["volumeMounts"], json!({ "name": NAME, "mountPath": DIRECTORY }));
     Ok(sidecar)
 }
 
-fn container(workload: &Workload, app: &App, draft: &Draft, settings: &Settings) -> Result<Value> {
-    let mut sidecar = own_container(workload, draft)?;
+fn make_sidecar(sidecar: &mut Value, settings: &Settings, plan: &Plan) {
     let mut arguments = vec!["run".into(), format!("--share-in={DIRECTORY}")];
-    arguments.extend(draft.assignments().iter().map(|assignment| unexpanded(&format!("--set={assignment}"))));
+    arguments.extend(settings.assignments().iter().map(|assignment| unexpanded(&format!("--set={assignment}"))));
     // Without relay, a request on a kept-alive connection would wait in vain for as long as the app takes to end.
-    let leave = match settings.config.relays() {
-        true => json!([COMMAND, "drain", format!("--control-port={}", settings.ports.control)]),
+    let leave = match plan.config.relays() {
+        true => json!([COMMAND, "drain", format!("--control-port={}", plan.ports.control)]),
         false => json!([COMMAND, "hook", "end-sidecar", DIRECTORY]),
     };
-    let port = settings.ports.metrics;
+    let port = plan.ports.metrics;
     let own = json!({
         "restartPolicy": "Always",
         "args": arguments,
@@ -188,9 +187,7 @@ fn container(workload: &Workload, app: &App, draft: &Draft, settings: &Settings)
         "readinessProbe": { "httpGet": { "path": "/health", "port": port }, "periodSeconds": 2, "timeoutSeconds": 3 },
         "lifecycle": { "preStop": { "exec": { "command": leave } } },
     });
-    json_patch::merge(&mut sidecar, &own);
-    variables::provide(&mut sidecar, app.container(workload), draft, settings)?;
-    Ok(sidecar)
+    json_patch::merge(sidecar, &own);
 }
 
 /// The kubelet would replace `$(NAME)` and `$$` in an argument.
@@ -237,10 +234,10 @@ fn own_hook(hook: &Value) -> Result<Option<String>> {
 }
 
 /// The annotations can name only one port, so the app's own stay.
-fn announce_metrics(workload: &mut Workload, settings: &Settings) {
+fn announce_metrics(workload: &mut Workload, plan: &Plan) {
     let mut keys = workload.pod()["metadata"]["annotations"].as_object().into_iter().flat_map(|keys| keys.keys());
     let is_free = !keys.any(|key| key.starts_with("prometheus.io/"));
-    if let Some(port) = settings.ports.metrics.filter(|_| is_free) {
+    if let Some(port) = plan.ports.metrics.filter(|_| is_free) {
         for (key, value) in [("scrape", "true"), ("port", &port.to_string()), ("path", "/metrics")] {
             workload.add_annotation(&format!("prometheus.io/{key}"), value);
         }

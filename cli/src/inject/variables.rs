@@ -1,41 +1,77 @@
 //! The sidecar's environment, which takes from the app's what the settings refer to. So a secret stays a reference.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Result, ensure};
-use lameduck_cli::settings::Settings;
+use lameduck_cli::settings::{Environment, Origin, Settings, variables_in};
 use serde_json::{Value, json};
 
-use super::draft::Draft;
 use super::{list, named, put_named, text};
 
 pub const POD_IP: &str = "LAMEDUCK_POD_IP";
 /// The sidecar reads these unasked.
 const LOGIN_PREFIXES: [&str; 2] = ["LAMEDUCK_REGISTRY", "LAMEDUCK_READY_AUTHORIZATION"];
 
-pub fn provide(sidecar: &mut Value, app: &Value, draft: &Draft, settings: &Settings) -> Result<()> {
-    let assignments = draft.assignments().join(" ");
+/// Gives the sidecar its variables, and returns what the manifest shows of them.
+pub fn provide(sidecar: &mut Value, app: &Value, settings: &Settings) -> Result<Environment> {
+    let written = json!(settings);
+    let mut needed = variables_in(&written);
     let is_login = |name: &str| LOGIN_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-    for entry in list(&app["env"]) {
+    // The kubelet fills in $(NAME) from earlier entries, so those come along, and in their order.
+    let mut copied = Vec::new();
+    for entry in list(&app["env"]).iter().rev() {
         let name = text(&entry["name"]);
-        if is_login(name) || settings.variables.contains_key(name) {
-            put_named(&mut sidecar["env"], entry.clone());
+        if name != POD_IP && (is_login(name) || needed.contains(name)) {
+            needed.extend(kubelet_references(text(&entry["value"])));
+            copied.insert(0, entry.clone());
         }
     }
-    if settings.variables.contains_key(POD_IP) {
+    let is_own = |entry: &&Value| entry["name"] != POD_IP && !copied.iter().any(|it| it["name"] == entry["name"]);
+    let own: Vec<_> = list(&sidecar["env"]).iter().filter(is_own).cloned().collect();
+    if !copied.is_empty() {
+        sidecar["env"] = [copied, own].concat().into();
+    }
+    if needed.contains(POD_IP) {
         let own_address = json!({ "fieldRef": { "fieldPath": "status.podIP" } });
         put_named(&mut sidecar["env"], json!({ "name": POD_IP, "valueFrom": own_address }));
     }
-    for name in settings.variables.keys() {
-        let is_written = settings.written_secrets.contains(name);
-        let is_given = [name, &format!("{name}_FILE")].iter().any(|name| named(&sidecar["env"], name).is_some());
-        if is_written || is_given || !sidecar["envFrom"].is_null() {
-            continue;
+
+    let is_given =
+        |name: &String| [name, &format!("{name}_FILE")].iter().any(|it| named(&sidecar["env"], it).is_some());
+    needed.retain(|name| !is_given(name));
+    // The manifest does not show which variables these bring, and a login may be among them.
+    let may_log_in =
+        settings.registry.is_set() || [settings.ready.origin(), settings.readiness.origin()] != [Origin::Default; 2];
+    for source in list(&app["envFrom"]).iter().filter(|_| may_log_in || !needed.is_empty()) {
+        if !list(&sidecar["envFrom"]).contains(source) {
+            sidecar["envFrom"] = list(&sidecar["envFrom"]).iter().chain([source]).cloned().collect();
         }
-        if !app["envFrom"].is_null() {
-            sidecar["envFrom"] = app["envFrom"].clone();
-            continue;
-        }
-        let has_default = assignments.contains(&format!("${{{name}:"));
+    }
+    let has_env_from = !list(&sidecar["envFrom"]).is_empty();
+    for name in variables_in(&written).intersection(&needed).filter(|_| !has_env_from) {
+        let has_default = written.to_string().contains(&format!("${{{name}:"));
         ensure!(has_default, "the sidecar needs the variable {name}; add it to the env of the app's container");
     }
-    Ok(())
+    Ok(environment(list(&sidecar["env"]), has_env_from))
+}
+
+fn environment(entries: &[Value], has_env_from: bool) -> Environment {
+    let (mut values, mut unseen) = (BTreeMap::new(), BTreeSet::new());
+    for entry in entries {
+        let (name, value) = (text(&entry["name"]), text(&entry["value"]));
+        if entry["valueFrom"].is_null() && !value.contains("$(") && !value.contains("$$") {
+            values.insert(name.to_owned(), value.to_owned());
+        } else {
+            values.remove(name);
+            unseen.insert(name.to_owned());
+        }
+        unseen.extend(name.strip_suffix("_FILE").map(String::from));
+    }
+    Environment::of_container(values, unseen, has_env_from)
+}
+
+/// The names in `$(NAME)`. `$$` stands for a dollar.
+fn kubelet_references(value: &str) -> Vec<String> {
+    let parts = value.split("$$").flat_map(|part| part.split("$(").skip(1));
+    parts.filter_map(|rest| Some(rest.split_once(')')?.0.to_owned())).collect()
 }

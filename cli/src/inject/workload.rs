@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use lameduck::config::{Action, Config};
+use lameduck_cli::plan::Plan;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -117,8 +118,9 @@ impl Workload {
             record,
             warnings: Vec::new(),
         };
-        for key in std::mem::take(&mut workload.record.annotations) {
-            json_patch::merge(&mut workload.pod_mut()["metadata"], &json!({ "annotations": { key: null } }));
+        let added = std::mem::take(&mut workload.record.annotations);
+        if let Some(Value::Object(annotations)) = workload.pod_mut().pointer_mut("/metadata/annotations") {
+            annotations.retain(|key, _| !added.contains(key) && *key != format!("{PREFIX}original"));
         }
         if object["spec"]["strategy"]["type"] == "Recreate" {
             workload.warnings.push("its strategy Recreate ends every pod before it starts a new one".into());
@@ -161,11 +163,11 @@ impl Workload {
     }
 
     /// The app keeps its own grace period, which now begins when the drain has ended.
-    pub fn allow_for_drain(&mut self, config: &Config) {
-        let [app, proxy] = [config.budget(), config.proxy_budget()].map(|millis| millis.div_ceil(1000));
+    pub fn allow_for_drain(&mut self, plan: &Plan) {
+        let [app, proxy] = [plan.budget.app, plan.budget.proxy].map(|budget| budget.as_secs());
         let grace = proxy.max(app.saturating_add(self.record.grace)).saturating_add(GRACE_MARGIN_S);
         self.spec_mut()[GRACE] = json!(grace);
-        self.keep_restarts_quick(config);
+        self.keep_restarts_quick(&plan.config);
     }
 
     /// A hung container ignores SIGTERM, so it would sit out the longer grace period before each restart.

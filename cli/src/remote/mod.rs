@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use lameduck_cli::plan::ControlApi;
 use lameduck_cli::settings::Flags;
 
 use crate::console::{print, say};
@@ -60,7 +61,7 @@ pub struct Waiting {
 impl Target {
     fn control(&self) -> Result<Control> {
         let (control_port, config, set) = (self.control_port.clone(), self.config.clone(), self.set.clone());
-        let (port, token) = Flags { control_port, config, set, ..Flags::default() }.control_api()?;
+        let ControlApi { port, token } = ControlApi::read(&Flags { control_port, config, set, ..Flags::default() })?;
         Ok(match self.url.as_ref().filter(|url| !url.is_empty() && self.control_port.is_none()) {
             Some(url) => Control::new(url, token),
             None => Control::on_loopback(port, token),

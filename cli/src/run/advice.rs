@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lameduck::phase::Phase;
-use lameduck_cli::settings::Settings;
+use lameduck_cli::plan::Plan;
 
 use crate::control::{Control, obstacle};
 
@@ -18,8 +18,8 @@ pub enum Cause {
 }
 
 /// For an instance that is starting, and has been for this long.
-pub fn explain(settings: &Settings, control: &Control, listens: bool, age: Duration) -> Option<(Cause, String)> {
-    let port = settings.ports.app;
+pub fn explain(settings: &Plan, control: &Control, listens: bool, age: Duration) -> Option<(Cause, String)> {
+    let port = settings.ports.main().app.port;
     if !listens {
         let line = format!(
             "nothing listens on 127.0.0.1:{port} after {} s; unless the app is still starting, make it listen on \

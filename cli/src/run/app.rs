@@ -6,8 +6,8 @@ use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use lameduck::registry::Kind;
-use lameduck_cli::settings::Settings;
+use lameduck_cli::plan::Plan;
+use lameduck_cli::spring::{registration_switch, spring_name};
 use rustix::process::{Pid, Signal};
 
 use super::group::{Group, exit_code};
@@ -47,13 +47,13 @@ pub struct App {
 }
 
 impl App {
-    pub fn prepare(options: &Options, settings: &Settings) -> Result<Option<Self>> {
+    pub fn prepare(options: &Options, settings: &Plan) -> Result<Option<Self>> {
         let signal = options.stop_signal.as_ref().or(settings.stop_signal.as_ref()).filter(|name| !name.is_empty());
         let stop_signal = signal.map_or(Ok(Signal::TERM), |name| parse_signal(name))?;
         Ok((!options.command.is_empty()).then(|| Self {
             command: options.command.clone(),
             variables: variables(settings),
-            port: settings.ports.app,
+            port: settings.ports.main().app.port,
             stop_signal,
             stop_timeout: options.stop_timeout,
             group: None,
@@ -118,8 +118,8 @@ fn parse_signal(text: &str) -> Result<Signal> {
 }
 
 /// Those that the user has not set.
-fn variables(settings: &Settings) -> Vec<(&'static str, String)> {
-    let port = settings.ports.app.to_string();
+fn variables(settings: &Plan) -> Vec<(&'static str, String)> {
+    let port = settings.ports.main().app.port.to_string();
     let mut variables = vec![("PORT", port.clone()), ("SERVER_PORT", port.clone())];
     for (name, _) in &variables {
         if let Some(theirs) = std::env::var(name).ok().filter(|theirs| !theirs.is_empty() && *theirs != port) {
@@ -130,7 +130,7 @@ fn variables(settings: &Settings) -> Vec<(&'static str, String)> {
     }
     variables.push(("MANAGEMENT_ENDPOINT_HEALTH_PROBES_ENABLED", "true".into()));
     // In any other registry the app's own entry is the only one, and must stay.
-    variables.extend(settings.registries.iter().map(|registry| (registration_switch(registry.kind), "false".into())));
+    variables.extend(settings.registries.iter().map(|kind| (registration_switch(*kind), "false".into())));
 
     let set = std::env::vars_os().filter(|(_, value)| !value.is_empty());
     let set: Vec<_> = set.filter_map(|(name, _)| name.into_string().ok()).collect();
@@ -139,18 +139,4 @@ fn variables(settings: &Settings) -> Vec<(&'static str, String)> {
         _ => !set.iter().any(|theirs| spring_name(theirs) == spring_name(name)),
     });
     variables
-}
-
-/// Spring reads REGISTER_ENABLED as it does REGISTERENABLED.
-pub fn spring_name(name: &str) -> String {
-    name.replace(['_', '.', '-'], "").to_uppercase()
-}
-
-/// The variable that keeps a Spring Cloud app from registering itself, and leaves its discovery on.
-pub fn registration_switch(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Nacos => "SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED",
-        Kind::Eureka => "EUREKA_CLIENT_REGISTERWITHEUREKA",
-        Kind::Consul => "SPRING_CLOUD_CONSUL_DISCOVERY_REGISTER",
-    }
 }

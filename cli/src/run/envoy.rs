@@ -11,8 +11,8 @@ use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow};
 use lameduck::phase::Phase;
-use lameduck_cli::settings::Settings;
-use lameduck_cli::{generate, module};
+use lameduck_cli::plan::Plan;
+use lameduck_cli::{module, render};
 use rustix::io::FdFlags;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -49,9 +49,9 @@ pub struct Envoy {
 }
 
 impl Envoy {
-    pub fn prepare(options: &Options, settings: &Settings) -> Result<Self> {
+    pub fn prepare(options: &Options, settings: &Plan) -> Result<Self> {
         let module = in_memory(module::bytes()?)?;
-        let config = in_memory(generate::envoy_config_json(settings, &path_of(&module))?.as_bytes())?;
+        let config = in_memory(render::envoy_json(settings, &path_of(&module))?.to_string().as_bytes())?;
         // This follows the control group's quota, which Envoy's own default does not.
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_WORKERS));
         let workers = options.concurrency.map_or(cores, NonZeroUsize::get).to_string();

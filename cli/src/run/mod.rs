@@ -15,7 +15,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use lameduck::phase::Phase;
 use lameduck::status::Status;
-use lameduck_cli::settings::{Flags, Purpose, Settings};
+use lameduck_cli::plan::Plan;
+use lameduck_cli::settings::Flags;
 
 use crate::console::say;
 use crate::control::{Control, Milestone, Refusal, cut_requests, losses};
@@ -43,7 +44,7 @@ pub struct Arguments {
 }
 
 struct Run {
-    settings: Settings,
+    settings: Plan,
     supervisor: Supervisor,
     /// Who waits for the new app.
     askers: Vec<Asker>,
@@ -54,14 +55,7 @@ struct Run {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let mut flags = arguments.flags.clone();
-    if !arguments.app.command.is_empty() {
-        // Only this process knows whether an app that answers again is meant to stay.
-        flags.defaults.push("drain.resume_after_restart=false".into());
-        // As long as `restart` waits. A JVM often takes more than the module's 30 s.
-        flags.defaults.push("gate.stall_timeout=2m".into());
-    }
-    let settings = flags.resolve(Purpose::Run)?;
+    let settings = Plan::for_run(&arguments.flags, !arguments.app.command.is_empty())?;
     ensure!(!settings.is_gateway(), "--gateway: `run` is for sidecars; give Envoy the output of `lameduck config`");
     settings.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
     let (app, envoy) = (App::prepare(&arguments.app, &settings)?, Envoy::prepare(&arguments.envoy, &settings)?);
@@ -128,7 +122,7 @@ impl Run {
         } else if health.is_callable && !self.was_callable {
             self.was_callable = true;
             self.supervisor.app.iter_mut().for_each(|app| app.has_listened = true);
-            say(format_args!("callable on port {}", self.settings.ports.traffic));
+            say(format_args!("callable on port {}", self.settings.ports.main().port));
             tell(&std::mem::take(&mut self.askers), &Report::Callable);
         } else if health.phase == Phase::Starting && !self.was_callable && self.explained_at.elapsed() >= 3 * SECOND {
             self.explain();
@@ -149,7 +143,7 @@ impl Run {
     fn explain(&mut self) {
         let Supervisor { app, control, proxy_started_at, .. } = &self.supervisor;
         let age = app.as_ref().map_or(*proxy_started_at, |app| app.started_at).elapsed();
-        let advice = advice::explain(&self.settings, control, ports::accepts(self.settings.ports.app), age);
+        let advice = advice::explain(&self.settings, control, ports::accepts(self.settings.ports.main().app.port), age);
         if let Some((cause, line)) = advice.filter(|(cause, _)| !self.explained.contains(cause)) {
             say(line);
             self.explained.push(cause);

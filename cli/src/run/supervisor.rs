@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lameduck::phase::Phase;
-use lameduck_cli::settings::Settings;
+use lameduck_cli::plan::Plan;
 use rustix::process::Signal;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use signal_hook::iterator::Signals;
@@ -52,7 +52,7 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// Starts Envoy, but not the app.
-    pub fn start(settings: &Settings, mut envoy: Envoy, app: Option<App>) -> Result<Self> {
+    pub fn start(settings: &Plan, mut envoy: Envoy, app: Option<App>) -> Result<Self> {
         // Orphans of the app then come to this process, which so hears when the last has ended.
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let events = channel();

@@ -1,6 +1,6 @@
 //! `--istio`. `make test-istio` runs its output.
 
-use lameduck_cli::settings::check_filter;
+use lameduck::config::{Config, Surroundings};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -28,10 +28,22 @@ fn find<'a>(objects: &'a [Value], name: &str) -> &'a Value {
     objects.iter().find(has_name).map_or(&Value::Null, |object| &object["spec"])
 }
 
+struct EveryVariable;
+
+impl Surroundings for EveryVariable {
+    fn variable(&self, _: &str) -> Option<String> {
+        Some("192.0.2.1".into())
+    }
+
+    fn node_metadata(&self, _: &[&str]) -> Option<String> {
+        None
+    }
+}
+
 /// The gate's settings, which the filter must accept and whose clusters must exist.
 fn gate(objects: &[Value]) -> &Value {
     let config = &find(objects, "orders-lameduck-gate")["pluginConfig"];
-    assert!(check_filter(config).is_ok(), "{config}");
+    assert_eq!(Config::load(config.to_string().as_bytes(), &EveryVariable).err(), None, "{config}");
     let patches = find(objects, "orders-lameduck-proxy").to_string();
     for name in config.to_string().split('"').filter(|word| word.starts_with("lameduck_")) {
         assert!(patches.contains(&format!(r#""cluster_name":"{name}""#)), "there is no cluster {name}");

@@ -1,19 +1,16 @@
 //! Under Istio: the module runs in the mesh's own sidecar, and relays through the mesh's own cluster.
 
-mod filter;
 mod pod;
 mod resources;
 mod services;
 
 use anyhow::{Context, Result, ensure};
-use lameduck::registry::WarmupBy;
-use serde_json::{Value, json};
+use lameduck_cli::plan::{self, Platform};
 
 use super::app::App;
-use super::draft::Draft;
 use super::manifests::Manifests;
 use super::workload::Workload;
-use super::{Arguments, probe, variables};
+use super::{Arguments, probe, settings, variables};
 pub use pod::PROXY;
 
 #[derive(clap::Args)]
@@ -43,57 +40,33 @@ pub fn inject(workload: &mut Workload, manifests: &mut Manifests, arguments: &Ar
         namespace.context("--namespace: is needed, because Istio's names for clusters and plugins hold it")?;
     let place = Place { namespace, domain: &arguments.mesh.cluster_domain };
 
-    let mut draft = Draft::new(workload, arguments)?;
-    let app = App::find(workload, &manifests.objects, &mut draft)?;
-    probe::adopt(&app, workload, &mut draft)?;
-    let ports = take_gated_ports(&mut draft, &app)?;
-    complete(&mut draft, workload)?;
-    let settings = draft.resolve()?;
-    workload.warnings.extend(settings.warnings.iter().cloned());
-    ensure!(
-        settings.config.warmup.as_ref().is_none_or(|warmup| warmup.by != WarmupBy::Relay),
-        "warmup.by: relay does not apply under Istio; use weight, or a DestinationRule's loadBalancer.warmup"
-    );
+    let (mut settings, image) = settings::read(workload, &arguments.flags, arguments.image.as_deref())?;
+    for (name, is_set) in [
+        (settings.port.to_string(), settings.port.is_set()),
+        (settings.admin_port.to_string(), settings.admin_port.is_set()),
+        (settings.siblings.to_string(), settings.siblings.is_set()),
+    ] {
+        ensure!(!is_set, "{name}: does not apply, as Istio's sidecar has its own");
+    }
+    let app = App::find(workload, &manifests.objects, &mut settings)?;
+    let public = probe::adopt(&app, workload, &mut settings)?;
+    let mut proxy = pod::proxy(workload);
+    let environment = variables::provide(&mut proxy, app.container(workload), &settings)?;
+    pod::check_logins(&proxy)?;
 
-    let gated = services::provide(&ports, &settings, &place, workload, manifests)?;
-    let filter = filter::adapt(&settings, &draft, &gated, &place, app.container(workload))?;
-    let image = pod::add_to(workload, &app, &draft, &settings)?;
-    app.stop_self_registration(workload, &settings)?;
-    workload.allow_for_drain(&settings.config);
-    resources::add(&filter, &gated, &image, &settings, &place, workload, manifests)
-}
-
-/// The app's port comes first. The gate has no port of its own here, so of a pair only the app's counts.
-fn take_gated_ports(draft: &mut Draft, app: &App) -> Result<Vec<u16>> {
-    let given = draft.text("also_port").unwrap_or_default();
-    draft.set("also_port", Value::Null);
-    let words = given.split([',', ' ', '[', ']', '"']).filter_map(|word| word.rsplit(':').next());
     let mut ports = vec![app.port];
-    for word in words.filter(|word| !word.is_empty()) {
-        let port = word.parse().ok().context("--also-port: takes the number of a port")?;
-        ports.extend((!ports.contains(&port)).then_some(port));
+    for further in settings.also_port.all(&environment)? {
+        ports.extend((!ports.contains(&further.app)).then_some(further.app));
     }
-    Ok(ports)
-}
+    let siblings = services::provide(&ports, &place, workload, manifests)?;
+    let mesh = plan::Mesh { domain: place.domain.into(), siblings, pods_are_alike: workload.is_replaceable() };
+    let plan = settings::plan(&settings, Platform::Istio(public, mesh), &environment)?;
+    workload.warnings.extend(plan.warnings.iter().cloned());
+    services::provide_addresses(&plan, &place, workload, manifests)?;
 
-fn complete(draft: &mut Draft, workload: &Workload) -> Result<()> {
-    for key in ["port", "admin_port", "siblings"] {
-        ensure!(draft.get(key).is_null(), "{key}: does not apply, as Istio's sidecar has its own");
-    }
-    draft.set("port", json!(filter::INBOUND_PORT));
-    draft.set("admin_port", json!(pod::ADMIN_PORT));
-    draft.or("control_port", json!(9902));
-    // It serves only /health, since Istio has the metrics.
-    draft.or("metrics_port", json!(9903));
-    draft.or("bind", json!("0.0.0.0"));
-    draft.or("gate", json!({ "stall_timeout": "2m" }));
-    // Istio's routes do not tell an event stream from other requests.
-    draft.or("drain", json!({ "inspect_replies": true }));
-    if !draft.get("registry").is_null() {
-        draft.or("ip", json!(format!("${{{}}}", variables::POD_IP)));
-    } else if workload.is_replaceable() {
-        // It turns relay on. The mesh's cluster takes its place.
-        draft.set("siblings", json!("mesh:80"));
-    }
+    let image = pod::add_to(workload, &app, proxy, image.as_deref(), &plan)?;
+    app.stop_self_registration(workload, &plan)?;
+    workload.allow_for_drain(&plan);
+    resources::add(&plan, &image, &place, workload, manifests);
     Ok(())
 }

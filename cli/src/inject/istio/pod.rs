@@ -1,18 +1,16 @@
 //! The pod: the command in a shared volume, hooks that call it, and a readiness probe that asks the gate.
 
 use anyhow::{Context, Result, bail, ensure};
-use lameduck_cli::settings::Settings;
+use lameduck_cli::plan::Plan;
 use serde_json::{Value, json};
 
 use crate::inject::app::{App, entry};
-use crate::inject::draft::Draft;
 use crate::inject::sidecar::{self, DIRECTORY, NAME};
 use crate::inject::workload::Workload;
-use crate::inject::{list, named, put_named, text, variables};
+use crate::inject::{list, named, put_named, text};
 
 /// Istio merges a container of this name into its sidecar.
 pub const PROXY: &str = "istio-proxy";
-pub const ADMIN_PORT: u16 = 15000;
 const INJECT: &str = "sidecar.istio.io/inject";
 const REWRITE_PROBES: &str = "sidecar.istio.io/rewriteAppHTTPProbers";
 const UNCAPTURED_PORTS: &str = "traffic.sidecar.istio.io/excludeInboundPorts";
@@ -40,33 +38,54 @@ pub fn check(workload: &Workload) -> Result<()> {
     Ok(())
 }
 
+fn place_of_proxy(workload: &Workload) -> &'static str {
+    if named(&workload.spec()["initContainers"], PROXY).is_some() { "initContainers" } else { "containers" }
+}
+
+/// The team's own settings of Istio's sidecar, if it has any.
+pub fn proxy(workload: &Workload) -> Value {
+    let given = named(&workload.spec()[place_of_proxy(workload)], PROXY).cloned();
+    given.unwrap_or_else(|| json!({ "name": PROXY, "image": "auto" }))
+}
+
+pub fn check_logins(proxy: &Value) -> Result<()> {
+    for name in list(&proxy["env"]).iter().map(|entry| text(&entry["name"])) {
+        if let Some(login) = name.strip_suffix("_FILE").filter(|login| login.starts_with("LAMEDUCK_")) {
+            bail!("{name}: Istio's sidecar reads no file; give {login}");
+        }
+    }
+    Ok(())
+}
+
 /// Returns the image, which has the module too.
-pub fn add_to(workload: &mut Workload, app: &App, draft: &Draft, settings: &Settings) -> Result<String> {
-    let health_port = settings.ports.metrics.unwrap_or_default();
-    for (key, port) in [("control-port", settings.ports.control), ("metrics-port", health_port)] {
+pub fn add_to(
+    workload: &mut Workload,
+    app: &App,
+    mut proxy: Value,
+    image: Option<&str>,
+    plan: &Plan,
+) -> Result<String> {
+    let health_port = plan.ports.metrics.unwrap_or_default();
+    for (key, port) in [("control-port", plan.ports.control), ("metrics-port", health_port)] {
         let mut containers = ["containers", "initContainers"].into_iter().flat_map(|key| list(&workload.spec()[key]));
         if let Some(container) = containers.find(|container| entry(container, port).is_some()) {
             bail!("the container {} has port {port}; give another as lameduck/{key}", text(&container["name"]));
         }
     }
-    let mut copier = sidecar::own_container(workload, draft)?;
+    let mut copier = sidecar::own_container(workload, image)?;
     let image = copier["image"].as_str().context("--image: takes text")?.to_owned();
     copier["args"] = json!(["hook", "share", DIRECTORY]);
     put_named(&mut workload.spec_mut()["initContainers"], copier);
     put_named(&mut workload.spec_mut()["volumes"], json!({ "name": NAME, "emptyDir": {} }));
 
     sidecar::keep_own_calls_direct(workload, &Default::default());
-    sidecar::add_hooks(workload, app, settings.ports.control)?;
-    let place =
-        if named(&workload.spec()["initContainers"], PROXY).is_some() { "initContainers" } else { "containers" };
-    let given = named(&workload.spec()[place], PROXY).cloned();
-    let mut proxy = given.unwrap_or_else(|| json!({ "name": PROXY, "image": "auto" }));
-    sidecar::add_hook(&mut proxy, "preStop", "leave-mesh", settings.ports.control)?;
+    sidecar::add_hooks(workload, app, plan.ports.control)?;
+    sidecar::add_hook(&mut proxy, "preStop", "leave-mesh", plan.ports.control)?;
     // Istio's own probe passes as soon as Envoy has a configuration, which this one needs too.
     let health = json!({ "path": "/health", "port": health_port });
     proxy["readinessProbe"] =
         json!({ "httpGet": health, "periodSeconds": 2, "timeoutSeconds": 3, "failureThreshold": 3 });
-    variables::provide(&mut proxy, app.container(workload), draft, settings)?;
+    let place = place_of_proxy(workload);
     put_named(&mut workload.spec_mut()[place], proxy);
     annotate(workload, health_port);
     Ok(image)

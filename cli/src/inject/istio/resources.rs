@@ -3,13 +3,11 @@
 //! Istio applies a change to running pods at once. So these carry a hash of their content in their names and select
 //! only pods that have it as a label: a change is a rollout, which halts if it is wrong and can be undone.
 
-use anyhow::Result;
-use lameduck_cli::generate::{GatedPort, istio_patches};
-use lameduck_cli::settings::Settings;
+use lameduck_cli::plan::Plan;
+use lameduck_cli::render::istio_patches;
 use serde_json::{Value, json};
 
 use super::Place;
-use super::filter::Filter;
 use crate::inject::manifests::Manifests;
 use crate::inject::text;
 use crate::inject::workload::Workload;
@@ -17,20 +15,12 @@ use crate::inject::workload::Workload;
 pub const WORKLOAD_LABEL: &str = "lameduck/workload";
 const REVISION_LABEL: &str = "lameduck/revision";
 
-pub fn add(
-    filter: &Filter,
-    gated: &[GatedPort],
-    image: &str,
-    settings: &Settings,
-    place: &Place,
-    workload: &mut Workload,
-    manifests: &mut Manifests,
-) -> Result<()> {
+pub fn add(plan: &Plan, image: &str, place: &Place, workload: &mut Workload, manifests: &mut Manifests) {
     let plugin = |ports: Vec<u16>, config: &Value| {
         let mut spec = json!({});
         // Both share one VM, which has the environment of the first.
         let variables: Vec<_> =
-            filter.variables.iter().map(|name| json!({ "name": name, "valueFrom": "HOST" })).collect();
+            plan.variables.keys().map(|name| json!({ "name": name, "valueFrom": "HOST" })).collect();
         let ports: Vec<_> = ports.iter().map(|port| json!({ "number": port })).collect();
         let keys = json!({
             "url": format!("oci://{image}"),
@@ -43,19 +33,17 @@ pub fn add(
         json_patch::merge(&mut spec, &keys);
         spec
     };
-    let gate = plugin(gated.iter().map(|gated| gated.port).collect(), &filter.config);
+    let gate = plugin(plan.ports.gated.iter().map(|gated| gated.port).collect(), &plan.filter);
     // No Service has this port, so Istio only delivers the plugin. The EnvoyFilter's listener runs it.
-    let control = plugin(vec![settings.ports.control], &json!({ "role": "control", "id": filter.config["id"] }));
-    let patches = |control_name: &str| {
-        istio_patches(settings, gated, &filter.endpoints, &format!("{}.{control_name}", place.namespace))
-    };
-    let content = json!([workload.name, gate, control, patches("")?]).to_string();
+    let control = plugin(vec![plan.ports.control], &plan.control_filter);
+    let patches = |control_name: &str| istio_patches(plan, &format!("{}.{control_name}", place.namespace));
+    let content = json!([workload.name, gate, control, patches("")]).to_string();
     let digest = ring::digest::digest(&ring::digest::SHA256, content.as_bytes());
     let revision: String = digest.as_ref().iter().take(5).map(|byte| format!("{byte:02x}")).collect();
     workload.pod_mut()["metadata"]["labels"][REVISION_LABEL] = json!(revision);
 
     let (labels, name) = (json!({ REVISION_LABEL: revision }), |part| format!("{}-lameduck-{part}-", workload.name));
-    let envoy_filter = json!({ "configPatches": patches(&(name("control") + &revision))? });
+    let envoy_filter = json!({ "configPatches": patches(&(name("control") + &revision)) });
     for (part, kind, mut spec) in
         [("gate", "WasmPlugin", gate), ("control", "WasmPlugin", control), ("proxy", "EnvoyFilter", envoy_filter)]
     {
@@ -84,7 +72,6 @@ pub fn add(
             None => manifests.put(object),
         }
     }
-    Ok(())
 }
 
 pub fn metadata(name: &str, place: &Place, workload: &Workload) -> Value {

@@ -1,8 +1,9 @@
 //! Istio learns from Services which of a pod's ports speak HTTP, who the siblings are, and which addresses take mTLS.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
-use lameduck_cli::generate::GatedPort;
-use lameduck_cli::settings::Settings;
+use lameduck_cli::plan::Plan;
 use serde_json::{Value, json};
 
 use super::resources::{WORKLOAD_LABEL, metadata};
@@ -13,20 +14,19 @@ use crate::inject::services::{is_headless, selecting, target};
 use crate::inject::workload::Workload;
 use crate::inject::{list, text, title};
 
-/// Adds the Services that these ports of the pod lack.
+/// Adds the Services that these ports of the pod lack. Returns the mesh's cluster of the siblings for each.
 pub fn provide(
     ports: &[u16],
-    settings: &Settings,
     place: &Place,
     workload: &mut Workload,
     manifests: &mut Manifests,
-) -> Result<Vec<GatedPort>> {
+) -> Result<BTreeMap<u16, String>> {
     let own_name = format!("{}-lameduck", workload.name);
     let users = selecting(workload, &manifests.objects).filter(|it| it["metadata"]["labels"][WORKLOAD_LABEL].is_null());
     let ways = users.flat_map(|service| list(&service["spec"]["ports"]).iter().map(move |port| (service, port)));
     let ways: Vec<_> =
         ways.filter_map(|(service, port)| Some((target(workload.pod(), port)?, service, port))).collect();
-    let (mut gated, mut own_ports) = (Vec::new(), Vec::new());
+    let (mut siblings, mut own_ports) = (BTreeMap::new(), Vec::new());
     for &port in ports {
         ensure!(
             pod::is_captured(workload, port),
@@ -56,7 +56,7 @@ pub fn provide(
             }
         };
         let cluster = format!("outbound|{number}||{name}.{}.svc.{}", place.namespace, place.domain);
-        gated.push(GatedPort { port, siblings: settings.config.relays().then_some(cluster) });
+        siblings.insert(port, cluster);
     }
     let around = ways.iter().filter(|way| !ports.contains(&way.0)).map(|(port, service, _)| {
         format!("{} leads to port {port} around the gate; lameduck/also-port gates a second one", title(service))
@@ -67,10 +67,7 @@ pub fn provide(
     if !own_ports.is_empty() {
         manifests.put(service(&own_name, json!({ "ports": own_ports }), place, workload)?);
     }
-    if !settings.registries.is_empty() {
-        manifests.put(service(&format!("{own_name}-pods"), addresses(ports, settings), place, workload)?);
-    }
-    Ok(gated)
+    Ok(siblings)
 }
 
 /// A Service may span several versions, and a request that was routed to one must not be relayed to another.
@@ -80,11 +77,17 @@ fn leads_only_to(workload: &Workload, service: &Value) -> bool {
 }
 
 /// A meshed caller uses mTLS to a pod's address only if a headless Service has it, with a port that is not declared HTTP.
-fn addresses(ports: &[u16], settings: &Settings) -> Value {
+pub fn provide_addresses(plan: &Plan, place: &Place, workload: &Workload, manifests: &mut Manifests) -> Result<()> {
+    if plan.registries.is_empty() {
+        return Ok(());
+    }
     // Callers keep the port that they dialled. The real one as the target could replace the pod's own view of it as HTTP.
-    let port = |port| json!({ "name": format!("port-{port}"), "port": port, "targetPort": settings.ports.metrics });
+    let port = |port| json!({ "name": format!("port-{port}"), "port": port, "targetPort": plan.ports.metrics });
+    let ports: Vec<_> = plan.ports.gated.iter().map(|gated| port(gated.port)).collect();
     // They call from the moment that a pod is listed until it is gone.
-    json!({ "clusterIP": "None", "publishNotReadyAddresses": true, "ports": ports.iter().map(port).collect::<Vec<_>>() })
+    let spec = json!({ "clusterIP": "None", "publishNotReadyAddresses": true, "ports": ports });
+    manifests.put(service(&format!("{}-lameduck-pods", workload.name), spec, place, workload)?);
+    Ok(())
 }
 
 fn service(name: &str, mut spec: Value, place: &Place, workload: &Workload) -> Result<Value> {

@@ -1,0 +1,47 @@
+//! A workload's settings: the file, the flags, its annotations and `--set`, over what its manifest implies.
+
+use anyhow::{Result, bail, ensure};
+use lameduck_cli::plan::{Plan, Platform, WrittenSecret};
+use lameduck_cli::settings::{Environment, Flags, Settings};
+use serde_json::{Value, json};
+
+use super::variables::POD_IP;
+use super::workload::Workload;
+
+const METRICS_PORT: u16 = 9903;
+
+/// With the sidecar's image, which is no setting of the sidecar itself.
+pub fn read(workload: &Workload, flags: &Flags, image: Option<&str>) -> Result<(Settings, Option<String>)> {
+    let mut annotations = workload.settings.clone();
+    if let Some(image) = image {
+        annotations.entry("image".into()).or_insert(image.into());
+    }
+    let mut settings = Settings::read_with(flags, &annotations)?;
+    let image = settings.image.get(&Environment::of_process())?;
+    // The last two describe the machine on which a file was written.
+    for setting in [&mut settings.image, &mut settings.envoy, &mut settings.stop_signal] {
+        setting.set(Value::Null);
+    }
+    settings.service.set_default(workload.name.as_str());
+    settings.metrics_port.set_default(METRICS_PORT);
+    // A Service named lameduck would set LAMEDUCK_PORT in every container.
+    settings.control_port.set_default(9902);
+    // Held requests outlast the restart of a slow app.
+    settings.gate.set_default(json!({ "stall_timeout": "2m" }));
+    if settings.registry.is_set() {
+        settings.ip.set_default(format!("${{{POD_IP}}}"));
+    }
+    Ok((settings, image))
+}
+
+pub fn plan(settings: &Settings, platform: Platform, environment: &Environment) -> Result<Plan> {
+    ensure!(settings.gateway.get(environment)? != Some(true), "{}: `inject` is for sidecars", settings.gateway);
+    let plan = Plan::new(settings, platform, environment)?;
+    if let Some(WrittenSecret { key, variable }) = plan.written_secrets.first() {
+        bail!(
+            "{key}: a secret in the settings would stand in the pod's spec; give the app's container {variable} from a \
+             Secret, and write ${{{variable}}} in its place"
+        );
+    }
+    Ok(plan)
+}

@@ -1,0 +1,103 @@
+//! The routes and the clusters that lead to one app behind one gated port.
+
+use serde_json::{Value, json};
+
+use super::bootstrap::{Part, with};
+use super::clusters::{by_dns, carrying, endpoint, same_protocol};
+use super::headers::{PEER, PEER_ADDRESS, add, any_path, append_caller, matches};
+use crate::address::Address;
+use crate::plan::GatedPort;
+
+pub struct App<'a> {
+    pub address: &'a Address,
+    /// The name of its cluster, from which those of its other clusters are made.
+    pub name: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Caller {
+    Local,
+    Remote,
+}
+
+impl<'a> App<'a> {
+    /// `suffix` tells its clusters from those of another app behind the same port.
+    pub fn new(port: &GatedPort, address: &'a Address, suffix: &str) -> Self {
+        Self { address, name: format!("{}{suffix}", port.cluster) }
+    }
+
+    pub fn cluster_for(&self, caller: Caller) -> String {
+        format!("{}{}", self.name, if caller == Caller::Local { "" } else { "_remote" })
+    }
+
+    pub fn clusters(&self) -> [Part; 2] {
+        let cluster = |caller: Caller| {
+            let cluster = carrying(&self.cluster_for(caller), &[endpoint(self.address)], same_protocol(json!({})));
+            let cluster = with(cluster, caller.source());
+            if self.address.is_name() { with(cluster, by_dns()) } else { cluster }
+        };
+        [
+            Part { comment: "The app.", value: cluster(Caller::Local) },
+            Part {
+                comment: "The same app, which sees callers from other machines as 127.0.0.6 and not as local ones.",
+                value: cluster(Caller::Remote),
+            },
+        ]
+    }
+
+    /// A route's action.
+    pub fn action(&self, caller: Caller) -> Value {
+        to_cluster(&self.cluster_for(caller))
+    }
+}
+
+impl Caller {
+    /// What a route must match. `Remote` matches everyone, so its route comes last.
+    pub fn matchers(self) -> Vec<Value> {
+        Vec::from_iter((self == Self::Local).then(|| matches(PEER, r"127\.0\.0\.1|::1")))
+    }
+
+    /// A route's `request_headers_to_add`.
+    pub fn forwarded_for(self) -> Value {
+        match self {
+            // The app sees a local caller's own address, so a local proxy's list stays as it is.
+            Self::Local => json!([add("x-forwarded-for", PEER_ADDRESS, "ADD_IF_ABSENT")]),
+            Self::Remote => json!([append_caller()]),
+        }
+    }
+
+    /// The keys of a cluster that give the app this caller's kind of address.
+    pub fn source(self) -> Value {
+        let remote = json!({
+            "source_address": { "address": "127.0.0.6", "port_value": 0 },
+            // The port is then chosen at the connect, as without a source address, and ports do not run out sooner.
+            "socket_options": [{ "description": "IP_BIND_ADDRESS_NO_PORT", "level": 0, "name": 24, "int_value": 1 }],
+        });
+        json!({ "upstream_bind_config": (self == Self::Remote).then_some(remote) })
+    }
+}
+
+/// No route has a timeout: Envoy's default of 15 s would fail requests that the app would finish.
+pub fn to_cluster(name: &str) -> Value {
+    json!({ "cluster": name, "timeout": "0s" })
+}
+
+pub fn is_event_stream() -> Value {
+    json!({ "name": "accept", "string_match": { "contains": "text/event-stream" } })
+}
+
+/// Routes for every request that has the headers of `only`. `keys` gives a route's keys beside its name and match.
+pub fn routes(only: &[Value], keys: impl Fn(Caller) -> Value) -> Vec<Value> {
+    // A drain closes the streams of a route named lameduck_stream… early, as it does WebSockets.
+    let kinds = [
+        (Some("lameduck_stream_local"), Caller::Local),
+        (Some("lameduck_stream"), Caller::Remote),
+        (None, Caller::Local),
+        (None, Caller::Remote),
+    ];
+    let route = |(name, caller): (Option<&str>, Caller)| {
+        let headers = [only, name.map(|_| is_event_stream()).as_slice(), &caller.matchers()].concat();
+        with(with(json!({}), json!({ "name": name, "match": any_path(&headers) })), keys(caller))
+    };
+    kinds.map(route).into()
+}

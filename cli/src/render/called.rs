@@ -1,0 +1,43 @@
+//! What the filter calls: the registry's servers, and the URLs of the probe and the hooks.
+
+use serde_json::{Value, json};
+
+use super::bootstrap::{Part, extension, with};
+use super::clusters::{PATIENT_CONNECT, assignment, by_dns, endpoint, protocol_options};
+use crate::address::Address;
+use crate::plan::{Cluster, Plan};
+
+pub fn clusters(plan: &Plan) -> impl Iterator<Item = Part> {
+    plan.clusters.iter().map(|called| Part {
+        comment: if called.is_registry { "A server of the registry." } else { "What the probe or a hook calls." },
+        value: cluster(called, &plan.authorities),
+    })
+}
+
+fn cluster(Cluster { name, address, tls, http2, is_registry }: &Cluster, authorities: &str) -> Value {
+    let version = if *http2 { "http2_protocol_options" } else { "http_protocol_options" };
+    let protocol = protocol_options(json!({ "explicit_http_config": { version: {} } }));
+    let keys = json!({
+        "connect_timeout": if *is_registry { "5s" } else { PATIENT_CONNECT },
+        "typed_extension_protocol_options": (!is_registry).then_some(protocol),
+        "load_assignment": assignment(name, &[endpoint(address)]),
+        "transport_socket": tls.then(|| over_tls(address, authorities)),
+    });
+    with(with(json!({ "name": name }), if address.is_name() { by_dns() } else { json!({}) }), keys)
+}
+
+fn over_tls(address: &Address, authorities: &str) -> Value {
+    let kind = if address.is_name() { "DNS" } else { "IP_ADDRESS" };
+    let keys = json!({
+        "sni": address.is_name().then_some(&address.host),
+        "common_tls_context": {
+            // As a client, Envoy stops at 1.2 by default.
+            "tls_params": { "tls_maximum_protocol_version": "TLSv1_3" },
+            "validation_context": {
+                "trusted_ca": { "filename": authorities },
+                "match_typed_subject_alt_names": [{ "san_type": kind, "matcher": { "exact": address.host.to_lowercase() } }],
+            },
+        },
+    });
+    extension("envoy.transport_sockets.tls", "transport_sockets.tls.v3.UpstreamTlsContext", keys)
+}

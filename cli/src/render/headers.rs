@@ -1,0 +1,50 @@
+//! The headers by which the gate, the routes and the siblings talk, and how a route matches or sets one.
+
+use serde_json::{Value, json};
+
+/// The caller's address. A route cannot match the socket's, so a header carries it there.
+pub const PEER: &str = "x-lameduck-peer";
+/// The gate asks for a relay.
+pub const RELAY: &str = "x-lameduck-relay";
+/// The request has been at the gate before.
+pub const WAITING: &str = "x-lameduck-waiting";
+/// A sibling sent the request.
+pub const RELAYED: &str = "x-lameduck-relayed";
+/// The service that the sender means.
+pub const SERVICE: &str = "x-lameduck-service";
+pub const IDENTIFY: &str = "x-lameduck-identify";
+/// In a reply: no app has seen the request.
+pub const REFUSED: &str = "x-lameduck-refused";
+/// The same, inside one Envoy.
+pub const HOP_REFUSED: &str = "x-lameduck-hop-refused";
+
+pub const PEER_ADDRESS: &str = "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%";
+
+pub fn is_present(name: &str) -> Value {
+    json!({ "name": name, "present_match": true })
+}
+
+pub fn equals(name: &str, value: &str) -> Value {
+    json!({ "name": name, "string_match": { "exact": value } })
+}
+
+pub fn matches(name: &str, regex: &str) -> Value {
+    json!({ "name": name, "string_match": { "safe_regex": { "regex": regex } } })
+}
+
+/// A route's match of every path.
+pub fn any_path(headers: &[Value]) -> Value {
+    if headers.is_empty() { json!({ "prefix": "/" }) } else { json!({ "prefix": "/", "headers": headers }) }
+}
+
+pub fn append(name: &str, value: &str) -> Value {
+    json!({ "header": { "key": name, "value": value } })
+}
+
+pub fn add(name: &str, value: &str, action: &str) -> Value {
+    json!({ "header": { "key": name, "value": value }, "append_action": action })
+}
+
+pub fn append_caller() -> Value {
+    append("x-forwarded-for", PEER_ADDRESS)
+}

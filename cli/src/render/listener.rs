@@ -1,0 +1,108 @@
+//! What listeners have in common.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use serde_json::{Value, json};
+
+use super::bootstrap::{extension, socket, typed, with};
+use crate::address::Address;
+
+pub const MANAGER: &str = "envoy.filters.network.http_connection_manager";
+
+/// `keys` are the listener's own, and `http` those of its connection manager.
+pub fn listener(name: &str, keys: Value, http: Value) -> Value {
+    let filter = json!({ "name": MANAGER, "typed_config": manager(with(json!({ "stat_prefix": name }), http)) });
+    with(with(json!({ "name": name }), keys), json!({ "filter_chains": [{ "filters": [filter] }] }))
+}
+
+pub fn manager(keys: Value) -> Value {
+    typed("extensions.filters.network.http_connection_manager.v3.HttpConnectionManager", keys)
+}
+
+pub fn address(ip: IpAddr, port: u16) -> Value {
+    let takes_ipv4_too = (ip == Ipv6Addr::UNSPECIFIED).then_some(true);
+    with(
+        socket(&Address { host: ip.to_string(), port }),
+        json!({ "socket_address": { "ipv4_compat": takes_ipv4_too } }),
+    )
+}
+
+/// For a port that callers dial.
+pub fn traffic_socket(ip: IpAddr, port: u16) -> Value {
+    json!({
+        "address": address(ip, port),
+        // No timeout ends a silent request, so the kernel must find the callers that have vanished.
+        "socket_options": [{ "description": "SO_KEEPALIVE", "level": 1, "name": 9, "int_value": 1 }],
+    })
+}
+
+pub fn router() -> Value {
+    extension("envoy.filters.http.router", "filters.http.router.v3.Router", json!({ "suppress_envoy_headers": true }))
+}
+
+/// A route configuration of one virtual host. `keys` are the host's.
+pub fn virtual_host(name: &str, keys: Value) -> Value {
+    json!({ "virtual_hosts": [with(json!({ "name": name, "domains": ["*"] }), keys)] })
+}
+
+/// Changes a request's headers before the gate and the routes see them.
+pub fn early_mutations(mutations: &[Value]) -> Value {
+    json!([extension(
+        "envoy.http.early_header_mutation.header_mutation",
+        "http.early_header_mutation.header_mutation.v3.HeaderMutation",
+        json!({ "mutations": mutations }),
+    )])
+}
+
+/// For the listeners that lameduck or Envoy answers itself.
+pub fn any_client() -> Value {
+    json!({
+        "accept_http_10": true,
+        "default_host_for_http_10": "localhost",
+        "ignore_http_11_upgrade": [{ "safe_regex": { "regex": ".*" } }],
+    })
+}
+
+/// For every listener that a request can cross. Each key lifts a default of Envoy that would refuse or change what
+/// the app alone would take; docs/transparency.md lists what still differs.
+///
+/// Envoy's limits on floods of HTTP/2 frames and resets, and its delay before a close, stay: they protect the app and
+/// the caller. `use_remote_address` stays off: it would overwrite X-Forwarded-Proto and add a header of Envoy's. No
+/// caller counts as internal either way, so Envoy drops the x-envoy-* headers that would steer it.
+pub fn transparent(more: Value) -> Value {
+    let keys = json!({
+        "stream_idle_timeout": "0s",
+        // Go's limit, the highest of the common servers.
+        "max_request_headers_kb": 1024,
+        "common_http_protocol_options": { "max_headers_count": 10_000 },
+        "http2_protocol_options": { "max_concurrent_streams": i32::MAX },
+        "http_protocol_options": {
+            // nginx sends HTTP/1.0 by default.
+            "accept_http_10": true,
+            "default_host_for_http_10": "localhost",
+            "allow_custom_methods": true,
+            "enable_trailers": true,
+            "header_key_format": preserve_case(),
+            // Any offer but `websocket`, such as Apache HttpClient's `TLS/1.2`, is declined and the request served.
+            "ignore_http_11_upgrade": [
+                { "safe_regex": { "regex": "[ -~]{0,8}|[ -~]{10,}" } },
+                { "safe_regex": { "regex": "(?i)([^w]|w[^e]|we[^b]|web[^s]).*" } },
+            ],
+        },
+        "upgrade_configs": [{ "upgrade_type": "websocket" }],
+        // The app decides whether it wants an upload.
+        "proxy_100_continue": true,
+        "server_header_transformation": "PASS_THROUGH",
+        "generate_request_id": false,
+        "forward_client_cert_details": "ALWAYS_FORWARD_ONLY",
+    });
+    with(keys, more)
+}
+
+pub fn preserve_case() -> Value {
+    json!({ "stateful_formatter": extension(
+        "preserve_case",
+        "http.header_formatters.preserve_case.v3.PreserveCaseFormatterConfig",
+        json!({ "forward_reason_phrase": true }),
+    ) })
+}

@@ -1,0 +1,68 @@
+//! The module, as an HTTP filter.
+
+use serde_json::{Value, json};
+
+use super::bootstrap::{extension, typed, with};
+use super::listener::router;
+use crate::plan::Plan;
+use crate::settings::variables_in;
+
+/// The filters of a listener under the lifecycle.
+pub fn gate(plan: &Plan, module: &str) -> Value {
+    // Should a VM ever trap, its requests go on to the app. Envoy calls this field deprecated, but its successor fails
+    // the requests that are open at that moment. See docs/operations.md.
+    json!([plugin(module, &plan.filter, json!({ "name": "gate", "fail_open": true })), router()])
+}
+
+/// A route's `typed_per_filter_config` that takes its requests past the gate.
+pub fn no_gate() -> Value {
+    json!({ "lameduck": typed("config.route.v3.FilterConfig", json!({ "disabled": true })) })
+}
+
+pub fn control(plan: &Plan, module: &str) -> Value {
+    // A VM configuration of its own makes this another VM, which outlives a trap of the gate.
+    let own = json!({ "@type": "type.googleapis.com/google.protobuf.StringValue", "value": "control" });
+    plugin(module, &plan.control_filter, with(reloading("control"), json!({ "vm_config": { "configuration": own } })))
+}
+
+pub fn discovery(plan: &Plan, module: &str) -> Value {
+    plugin(module, &plan.filter, reloading("discovery"))
+}
+
+/// Should a VM ever trap, the next request builds a new one.
+fn reloading(name: &str) -> Value {
+    json!({ "name": name, "failure_policy": "FAIL_RELOAD" })
+}
+
+fn plugin(module: &str, configuration: &Value, keys: Value) -> Value {
+    // Only the variables listed here can be read as ${NAME}.
+    let names = variables_in(configuration);
+    let variables = (!names.is_empty()).then(|| json!({ "host_env_keys": names }));
+    let common = json!({
+        "vm_config": {
+            // Plugins with one vm_id share their state.
+            "vm_id": "lameduck",
+            "runtime": "envoy.wasm.runtime.v8",
+            "code": { "local": { "filename": module } },
+            "environment_variables": variables,
+        },
+        "configuration": { "@type": "type.googleapis.com/google.protobuf.Struct", "value": configuration },
+    });
+    extension("lameduck", "filters.http.wasm.v3.Wasm", json!({ "config": with(keys, common) }))
+}
+
+/// The module reads no bodies, which keeps a gate cheap. This hands it the body of a poll for endpoints.
+pub fn poll_reader() -> Value {
+    let source = r#"function envoy_on_request(request)
+  local body = request:headers():get(":path") == "/v3/discovery:endpoints" and request:body()
+  if body then
+    -- Envoy's list of its extensions is 75 KB, which a held poll would keep twice.
+    local poll = body:getBytes(0, body:length()):gsub('"extensions":%b[]', '"extensions":[]')
+    request:streamInfo():dynamicMetadata():set("lameduck", "poll", poll)
+    body:setBytes("")
+  end
+end
+"#;
+    let keys = json!({ "default_source_code": { "inline_string": source } });
+    extension("envoy.filters.http.lua", "filters.http.lua.v3.Lua", keys)
+}

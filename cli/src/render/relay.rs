@@ -1,0 +1,88 @@
+//! The routes of a gated port that relays, and the clusters in which the app and the hop stand side by side.
+
+use serde_json::{Value, json};
+
+use super::app::{self, App, Caller, is_event_stream, to_cluster};
+use super::bootstrap::{Part, with};
+use super::clusters::{carrying, endpoint, mutating, same_protocol};
+use super::headers::{HOP_REFUSED, PEER, REFUSED, RELAY, RELAYED, WAITING, add, any_path, append, append_caller};
+use super::headers::{equals, is_present};
+use super::plugin::no_gate;
+use super::{hop, retry};
+use crate::plan::Plan;
+
+/// For the requests that the gate has marked: those that a cold app is spared, and those of a closed gate.
+pub fn away_from_app(plan: &Plan, app: &App) -> [Value; 2] {
+    let spared = to(Caller::Remote, &format!("hop_then_{}", app.name), Some(retry::back_to_the_app()));
+    let buffered = |header| json!({ "match": any_path(&[header]), "request_body_buffer_limit": plan.retry_buffer });
+    // Each time that no sibling takes the request, the gate sees it again.
+    let closed = json!({
+        "request_headers_to_add": [append_caller(), append(WAITING, &format!("%REQ({RELAY})%"))],
+        "route": with(to_cluster(hop::SECOND_LOOK), json!({ "retry_policy": retry::until_the_gate_gives_up() })),
+    });
+    [with(buffered(equals(RELAY, "warmup")), spared), with(buffered(is_present(RELAY)), closed)]
+}
+
+pub fn to_app(app: &App, bypass: &[String]) -> Vec<Value> {
+    let uncovered = |caller| to(caller, &app.cluster_for(caller), None);
+    let mut routes = Vec::new();
+    for prefix in bypass {
+        routes.extend([Caller::Local, Caller::Remote].map(|caller| {
+            let matched = with(any_path(&caller.matchers()), json!({ "prefix": prefix }));
+            with(json!({ "match": matched, "typed_per_filter_config": no_gate() }), uncovered(caller))
+        }));
+    }
+    // A sibling sent these, and will itself try another if the app has crashed.
+    let stream =
+        json!({ "name": "lameduck_stream_relayed", "match": any_path(&[is_present(RELAYED), is_event_stream()]) });
+    let other = json!({ "match": any_path(&[is_present(RELAYED)]) });
+    routes.extend([stream, other].map(|route| with(route, uncovered(Caller::Remote))));
+    routes.extend(app::routes(&[], |caller| to(caller, &then_hop(app, caller), Some(retry::crash_cover()))));
+    routes
+}
+
+/// The keys of a route that may reach the app.
+fn to(caller: Caller, cluster: &str, retry_policy: Option<Value>) -> Value {
+    json!({
+        // An app that copies headers to its own calls must not pass these on.
+        "request_headers_to_remove": [PEER, RELAYED],
+        "request_headers_to_add": caller.forwarded_for(),
+        // An app that copies a refusal from its own upstream must not have the request sent again.
+        "response_headers_to_remove": [REFUSED],
+        "route": with(to_cluster(cluster), json!({ "retry_policy": retry_policy })),
+    })
+}
+
+fn then_hop(app: &App, caller: Caller) -> String {
+    format!("{}_then_hop", app.cluster_for(caller))
+}
+
+pub fn clusters(app: &App) -> [Part; 3] {
+    let own = endpoint(app.address);
+    let hop = with(
+        hop::endpoint(hop::HOP),
+        json!({ "metadata": { "filter_metadata": { "lameduck": { "endpoint": "hop" } } } }),
+    );
+    // A retry goes by a reply's headers alone, so they must show whether the app or the hop sent it.
+    let sender = format!("%UPSTREAM_METADATA(lameduck:endpoint)%:%RESP({HOP_REFUSED})%");
+    let filters =
+        mutating(json!({ "response_mutations": [{ "append": add(HOP_REFUSED, &sender, "OVERWRITE_IF_EXISTS") }] }));
+    let cluster = |name: String, caller: Caller, endpoints: [&Value; 2]| {
+        let protocol = same_protocol(json!({ "http_filters": filters }));
+        with(carrying(&name, &endpoints.map(Value::clone), protocol), caller.source())
+    };
+    [
+        Part {
+            comment: "The app, and a sibling if the app has crashed.",
+            value: cluster(then_hop(app, Caller::Local), Caller::Local, [&own, &hop]),
+        },
+        Part {
+            comment: "The same, for callers from other machines.",
+            value: cluster(then_hop(app, Caller::Remote), Caller::Remote, [&own, &hop]),
+        },
+        Part {
+            comment: "What a cold app is spared. It still gets the request if no sibling takes it.",
+            value: cluster(format!("hop_then_{}", app.name), Caller::Remote, [&hop, &own]),
+        },
+    ]
+}

@@ -1,0 +1,68 @@
+//! The rule that keeps a request from running twice: it is sent again only where no app can have seen it.
+
+use serde_json::{Value, json};
+
+use super::bootstrap::{extension, with};
+use super::headers::{HOP_REFUSED, REFUSED, append, is_present, matches};
+
+/// How often, and the first and the longest pause.
+pub struct Tries(pub u32, pub &'static str, pub &'static str);
+
+/// For a cluster of a service's instances: a sidecar's siblings, a gateway's services, and Istio's pods.
+pub fn on_another_instance(tries: Tries) -> Value {
+    let others = extension(
+        "envoy.retry_host_predicates.previous_hosts",
+        "retry.host.previous_hosts.v3.PreviousHostsPredicate",
+        json!({}),
+    );
+    // Each of these means that no app has seen the request, so a POST is safe too.
+    let policy = policy("connect-failure,refused-stream,reset-before-request,retriable-headers", is_present(REFUSED));
+    with(paced(policy, tries), json!({ "host_selection_retry_max_attempts": 5, "retry_host_predicate": [others] }))
+}
+
+/// If the app has crashed, every second attempt goes to a sibling.
+pub fn crash_cover() -> Value {
+    let policy = policy("connect-failure,reset-before-request,retriable-headers", refused_by_hop());
+    // Together about 2 s, in which a stale list is read anew. The number is even, so that the last attempt is the
+    // app's, whose failure Envoy marks as one to retry.
+    with(paced(policy, Tries(16, "0.001s", "0.5s")), next_priority(1))
+}
+
+/// What no sibling takes from a cold app, it gets after all.
+pub fn back_to_the_app() -> Value {
+    let once = json!({ "retry_back_off": { "base_interval": "0.001s" } });
+    with(with(policy("retriable-headers", refused_by_hop()), once), next_priority(1))
+}
+
+/// The gate paces these, and ends them after `gate.stall_timeout`.
+pub fn until_the_gate_gives_up() -> Value {
+    paced(policy("retriable-headers", is_present(HOP_REFUSED)), Tries(10_000, "0.001s", "0.02s"))
+}
+
+/// Endpoints of a lower priority get their turn after this many attempts.
+pub fn next_priority(attempts: u32) -> Value {
+    json!({ "retry_priority": extension(
+        "envoy.retry_priorities.previous_priorities",
+        "retry.priority.previous_priorities.v3.PreviousPrioritiesConfig",
+        json!({ "update_frequency": attempts }),
+    ) })
+}
+
+/// With no connection (UF) or no host (UH), no app has seen the request, so the caller may retry it.
+pub fn mark_unreachable(flags: &[&str], further_headers: &[Value]) -> Value {
+    let headers = [&[append(REFUSED, "unreachable")], further_headers].concat();
+    json!({ "mappers": [{ "filter": { "response_flag_filter": { "flags": flags } }, "headers_to_add": headers }] })
+}
+
+/// The cluster puts the name of the endpoint first, so an app cannot pass for the hop.
+fn refused_by_hop() -> Value {
+    matches(HOP_REFUSED, "hop:.+")
+}
+
+fn policy(conditions: &str, refusal: Value) -> Value {
+    json!({ "retry_on": conditions, "retriable_headers": [refusal] })
+}
+
+fn paced(policy: Value, Tries(count, first, longest): Tries) -> Value {
+    with(policy, json!({ "num_retries": count, "retry_back_off": { "base_interval": first, "max_interval": longest } }))
+}

@@ -1,0 +1,129 @@
+//! Envoy beside an app.
+
+use serde_json::{Value, json};
+
+use super::app::{self, App};
+use super::bootstrap::{Bootstrap, Part, admin, extension, how_to_change, with};
+use super::clusters::loopback;
+use super::headers::{HOP_REFUSED, PEER, PEER_ADDRESS, REFUSED, RELAY, RELAYED, SERVICE, WAITING, add, append};
+use super::listener::{early_mutations, listener, traffic_socket, transparent, virtual_host};
+use super::{called, control, hop, instances, plugin, relay, retry};
+use crate::plan::{GatedPort, Plan, Relay};
+
+pub fn bootstrap(plan: &Plan, module: &str) -> Bootstrap {
+    let gate = plugin::gate(plan, module);
+    let (mut listeners, mut clusters) = (Vec::new(), Vec::new());
+    for port in &plan.ports.gated {
+        let app = App::new(port, &port.app, "");
+        let value = match &plan.relay {
+            Some(relay) => relaying(plan, relay, port, &app, &gate),
+            None => direct(plan, port, &app, &gate),
+        };
+        listeners.push(Part { comment: "Callers dial this port, and the gate decides what reaches the app.", value });
+        clusters.extend(app.clusters());
+    }
+    if let Some(relay) = &plan.relay {
+        let app = App::new(plan.ports.main(), &plan.ports.main().app, "");
+        listeners.extend([hop::hop(plan), hop::second_look(plan, hop::to_app(&app), gate)]);
+        clusters.extend(relay::clusters(&app).into_iter().chain(hop::clusters(&relay.siblings)));
+    }
+    listeners.push(control::control(plan, module));
+    listeners.extend(control::metrics(plan, &[control::health_route("control")]));
+    clusters.extend([
+        Part { comment: "Envoy's way to its own control listener.", value: loopback("control", plan.ports.control) },
+        Part {
+            comment: "For the hooks that make Envoy close kept-alive connections.",
+            value: loopback("admin", plan.ports.admin),
+        },
+    ]);
+    clusters.extend(called::clusters(plan));
+    Bootstrap { header: header(plan), head: head(plan), listeners, clusters }
+}
+
+fn direct(plan: &Plan, port: &GatedPort, app: &App, gate: &Value) -> Value {
+    let to_app = app::routes(&[], |caller| {
+        json!({
+            "request_headers_to_add": caller.forwarded_for(),
+            // An app that copies a refusal from its own upstream must not make a caller send the request again.
+            "response_headers_to_remove": [REFUSED, HOP_REFUSED],
+            "route": app.action(caller),
+        })
+    });
+    let routes = [instances::checks(&plan.service_ids), to_app].concat();
+    // Envoy sees the caller of a held request leave only once it has read the whole body.
+    let host = virtual_host("app", json!({ "request_body_buffer_limit": plan.retry_buffer, "routes": routes }));
+    let http = json!({
+        "early_header_mutation_extensions": distrust_the_caller(&[]),
+        "route_config": with(json!({ "request_headers_to_remove": [PEER, RELAYED, SERVICE] }), host),
+        "http_filters": gate,
+    });
+    listener(&port.listener, traffic_socket(plan.bind, port.port), transparent(http))
+}
+
+fn relaying(plan: &Plan, relay: &Relay, port: &GatedPort, app: &App, gate: &Value) -> Value {
+    let routes = [
+        instances::checks(&plan.service_ids),
+        relay::away_from_app(plan, app).into(),
+        relay::to_app(app, &relay.bypass),
+    ];
+    let host = json!({
+        // The retry buffer, which would otherwise shrink with the reads.
+        "request_body_buffer_limit": 1 << 20,
+        "response_headers_to_remove": [HOP_REFUSED],
+        "routes": routes.concat(),
+    });
+    let http = json!({
+        // Only the gate may ask for a relay.
+        "early_header_mutation_extensions": distrust_the_caller(&[RELAY, WAITING]),
+        "local_reply_config": retry::mark_unreachable(&["UF", "UH"], &[append("retry-after", "1")]),
+        "route_config": with(json!({ "request_headers_to_remove": [RELAY, SERVICE] }), virtual_host("app", host)),
+        "http_filters": gate,
+    });
+    // Small reads, so that a fast upload cannot fill the retry buffer before a crashed app is found out.
+    let keys = with(traffic_socket(plan.bind, port.port), json!({ "per_connection_buffer_limit_bytes": 1 << 16 }));
+    listener(&port.listener, keys, transparent(http))
+}
+
+/// Tells the routes who calls, whatever the caller claims, and removes `more` headers.
+fn distrust_the_caller(more: &[&str]) -> Value {
+    // A sibling without a sidecar may copy these into its reply, which would be sent again.
+    let removals = [REFUSED, HOP_REFUSED].iter().chain(more).map(|name| json!({ "remove": name }));
+    let peer = json!({ "append": add(PEER, PEER_ADDRESS, "OVERWRITE_IF_EXISTS_OR_ADD") });
+    early_mutations(&[peer].into_iter().chain(removals).collect::<Vec<_>>())
+}
+
+fn head(plan: &Plan) -> Value {
+    let relays = plan.relay.is_some();
+    let internal_listeners =
+        extension("envoy.bootstrap.internal_listener", "bootstrap.internal_listener.v3.InternalListener", json!({}));
+    // A label on every metric, which tells one service from another.
+    let label =
+        plan.ports.metrics.and(plan.service.as_ref()).map(|it| json!({ "tag_name": "service", "fixed_value": it }));
+    let keys = json!({
+        // Envoy polls for endpoints only if it has a name. Any will do.
+        "node": relays.then(|| json!({ "id": "sidecar", "cluster": plan.service.as_deref().unwrap_or("sidecar") })),
+        "bootstrap_extensions": relays.then_some([internal_listeners]),
+        "admin": admin(plan),
+        "stats_config": label.map(|label| json!({ "stats_tags": [label] })),
+    });
+    with(json!({}), keys)
+}
+
+fn header(plan: &Plan) -> Vec<String> {
+    let GatedPort { port, app, .. } = plan.ports.main();
+    let mut lines = vec![format!(
+        "A sidecar: Envoy takes the service's traffic on {port} and hands it to the app on {}.",
+        app.port
+    )];
+    if plan.relay.is_some() {
+        lines.extend([
+            "A request that the app cannot take goes to a sibling: another instance of the service. The app may then"
+                .into(),
+            "stop as soon as its own requests end, while Envoy stays up for the late callers.".into(),
+        ]);
+    }
+    lines.extend(how_to_change(plan));
+    let drain = format!("  curl -X POST 127.0.0.1:{}/drain    # answers once the app may stop", plan.ports.control);
+    lines.extend(["To stop the app:".into(), String::new(), drain]);
+    lines
+}

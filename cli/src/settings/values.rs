@@ -1,0 +1,81 @@
+//! The types of single settings. No message quotes the value, which may be a misplaced secret.
+
+use std::net::IpAddr;
+use std::num::NonZeroU16;
+
+use anyhow::{Context, Result};
+
+pub trait Parse: Sized {
+    fn parse(text: &str) -> Result<Self>;
+}
+
+impl Parse for String {
+    fn parse(text: &str) -> Result<Self> {
+        Ok(text.into())
+    }
+}
+
+impl Parse for bool {
+    fn parse(text: &str) -> Result<Self> {
+        text.to_lowercase().parse().ok().context("takes true or false")
+    }
+}
+
+/// A port.
+impl Parse for u16 {
+    fn parse(text: &str) -> Result<Self> {
+        text.trim().parse().ok().map(NonZeroU16::get).context("takes a port number from 1 to 65535")
+    }
+}
+
+impl Parse for IpAddr {
+    fn parse(text: &str) -> Result<Self> {
+        text.trim_matches(['[', ']']).parse().ok().context("takes an IPv4 or IPv6 address, without a port")
+    }
+}
+
+pub struct Mebibytes(pub u32);
+
+impl Parse for Mebibytes {
+    fn parse(text: &str) -> Result<Self> {
+        let size = text.parse().ok().filter(|size| (1..=1024).contains(size));
+        size.map(Self).context("takes a whole number from 1 to 1024")
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct FurtherPort {
+    /// What callers dial. Where the app's own port is captured, it is left out.
+    pub port: Option<u16>,
+    pub app: u16,
+}
+
+impl Parse for Vec<FurtherPort> {
+    fn parse(text: &str) -> Result<Self> {
+        let further = |text: &str| {
+            let (port, app) = text.split_once(':').map_or((None, text), |(port, app)| (Some(port), app));
+            Ok(FurtherPort { port: port.map(u16::parse).transpose()?, app: u16::parse(app)? })
+        };
+        text.split([',', ' ']).filter(|text| !text.is_empty()).map(further).collect()
+    }
+}
+
+/// Of a gateway.
+#[derive(Clone)]
+pub struct Route {
+    /// Ends in `/`, which is all that the service sees of it.
+    pub prefix: String,
+    pub service: String,
+}
+
+impl Parse for Vec<Route> {
+    fn parse(text: &str) -> Result<Self> {
+        let route = |route: &str| {
+            let parts =
+                route.trim().split_once('=').filter(|(prefix, service)| prefix.starts_with('/') && !service.is_empty());
+            let (prefix, service) = parts.context("takes a path prefix and a service, such as /payments/=payments")?;
+            Ok(Route { prefix: format!("{}/", prefix.trim().trim_end_matches('/')), service: service.trim().into() })
+        };
+        text.split(',').map(route).collect()
+    }
+}
