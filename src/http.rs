@@ -39,6 +39,15 @@ pub enum Verdict {
     Answer(Answer),
 }
 
+impl Verdict {
+    /// A warm-up's route falls back to the app.
+    pub fn may_reach_app(&self) -> bool {
+        matches!(self, Self::Pass | Self::Relay(WARMUP))
+    }
+}
+
+/// Set to `second` on a request for the second app, which selects the route to it.
+pub const APP_HEADER: &str = "x-lameduck-app";
 pub const RELAY_HEADER: &str = "x-lameduck-relay";
 pub const RELAYED_HEADER: &str = "x-lameduck-relayed";
 /// The value of [`RELAYED_HEADER`] with which a leaving sidecar asks whether a sibling's gate is open.

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::deploy::DeployRules;
 use super::readiness::Readiness;
 use super::registries::RegistrySections;
 use super::relay::RelayRules;
@@ -37,6 +38,7 @@ pub struct Document {
     pub discovery: DiscoverySection,
     pub hot_restart: Option<HotRestart>,
     pub takes_over: Option<TakesOver>,
+    pub deploy: Option<DeployRules>,
 }
 
 /// What a new request meets in each phase that is not open to all.

@@ -1,5 +1,6 @@
 //! The plugin's configuration: read as people type it, checked, and completed with defaults.
 
+mod deploy;
 mod document;
 mod expand;
 mod json;
@@ -12,6 +13,7 @@ mod scalar;
 mod takes_over;
 mod warmup;
 
+pub use deploy::DeployRules;
 pub use document::{Action, Document, GateRules, Hook, Hooks, HotRestart, Trigger};
 pub use expand::{Surroundings, expand_text};
 pub use json::SIZE_LIMIT;
@@ -23,6 +25,7 @@ pub use scalar::Span;
 pub use takes_over::TakesOver;
 pub use warmup::Warmup;
 
+use crate::phase::Side;
 pub use crate::problems::{Problem, Problems};
 use crate::registry::{Instance, Server, WarmupBy};
 use crate::{DEFAULT_ID, Millis, SECOND, VERSION};
@@ -48,6 +51,8 @@ pub struct Config {
     pub discovery: DiscoveryRules,
     pub hot_restart: Option<HotRestart>,
     pub takes_over: Option<TakesOver>,
+    pub deploy: Option<DeployRules>,
+    second_readiness: Option<Readiness>,
     /// What is allowed but probably not meant.
     pub warnings: Vec<String>,
     /// Tells a reload from another worker's copy of the same plugin.
@@ -128,6 +133,11 @@ impl Config {
         self.registries.first()?.instance.as_ref()
     }
 
+    /// The probe, with the clusters of that app.
+    pub(crate) fn readiness_at(&self, side: Side) -> Option<&Readiness> {
+        self.second_readiness.as_ref().filter(|_| side == Side::Second).or(self.readiness.as_ref())
+    }
+
     /// The longest that a drain takes.
     pub fn budget(&self) -> Millis {
         self.drain.max_wait + self.drain.timeout + self.hooks.all().map(|hook| hook.timeout.0).sum::<Millis>()
@@ -164,6 +174,7 @@ impl Config {
             discovery,
             hot_restart,
             takes_over,
+            deploy,
             ..
         } = document;
         let mut warnings = Vec::new();
@@ -200,6 +211,8 @@ impl Config {
             },
             token: control.token.map(|token| token.0),
         });
+        let second_readiness =
+            readiness.as_ref().zip(deploy.as_ref()).map(|(probe, deploy)| deploy.second_probe(probe));
         Self {
             role,
             id: id.map_or_else(|| DEFAULT_ID.into(), |id| id.0),
@@ -230,6 +243,8 @@ impl Config {
             },
             hot_restart,
             takes_over,
+            deploy,
+            second_readiness,
             warnings: warning.into_iter().chain(warnings).collect(),
             fingerprint,
         }
@@ -275,6 +290,12 @@ impl Config {
             "is required for relay (unless relay.siblings is route), a warmup by weight and the discovery role",
         );
         self.relay.check(problems);
+        let starts_at_second = self.takes_over.as_ref().is_some_and(|earlier| earlier.app == Side::Second);
+        problems.require(
+            !starts_at_second || self.deploy.is_some(),
+            "takes_over.app",
+            "\"second\" needs the deploy section",
+        );
 
         if let Some(readiness) = &self.readiness {
             readiness.check(problems);

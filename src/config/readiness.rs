@@ -23,6 +23,9 @@ struct ReadinessSection {
     grpc: Option<Text>,
     /// In place of path: ready once the app accepts a connection.
     tcp: Option<Flag>,
+    /// Clusters that must accept a connection too, such as the app's own when the probe is on another port.
+    #[serde(default)]
+    connects_to: OneOrMany<Name>,
     #[serde(default)]
     headers: BTreeMap<String, Text>,
     /// The Host header; localhost by default.
@@ -55,6 +58,7 @@ pub struct Readiness {
     pub path: Path,
     /// Tried in order while the answer is 404.
     pub fallback_paths: Vec<Path>,
+    pub connects_to: Vec<Name>,
     /// With names in lower case.
     pub headers: Vec<(String, String)>,
     pub authority: Option<Token>,
@@ -87,6 +91,7 @@ impl TryFrom<ReadinessSection> for Readiness {
             kind,
             path: path.clone(),
             fallback_paths: fallback_paths.to_vec(),
+            connects_to: section.connects_to.0,
             headers,
             authority,
             interval: section.interval,

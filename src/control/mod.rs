@@ -190,16 +190,8 @@ impl ControlApi {
         if goal.waits_for_news() {
             self.news.subscribe(self.node, store, step);
         }
-        self.apply(store, step, |lifecycle, step| match route {
-            Route::Ready => lifecycle.set_ready(step),
-            Route::Exited(side) => lifecycle.machine.set_exited(side, step),
-            Route::ExpectHandover => lifecycle.handover.expect(step.now),
-            Route::Drain(query) if query.restart => lifecycle.drain_for_restart(step),
-            Route::Drain(_) => lifecycle.machine.drain("POST /drain", step),
-            Route::Deregister => lifecycle.machine.deregister(step),
-            Route::Resume => lifecycle.machine.resume("POST /resume", step),
-            _ => {}
-        })?;
+        self.apply(store, step, |lifecycle, step| obey(route, lifecycle, step))?
+            .map_err(|why| Answer::error(409, why))?;
         if !matches!(route, Route::Status | Route::Watch(_)) {
             store.notify(&leader_queue(&self.id));
         }
@@ -218,4 +210,24 @@ impl ControlApi {
         let took = self.lifecycle.update(store, step, &mut |lifecycle, step| result = Some(command(lifecycle, step)));
         result.filter(|_| took).ok_or_else(|| Answer::error(503, "the shared record could not be written; try again"))
     }
+}
+
+/// The error says why the command does not fit the instance's state.
+fn obey(route: Route, lifecycle: &mut Lifecycle, step: &mut Step) -> Result<(), &'static str> {
+    if matches!(route, Route::Drain(_) | Route::Deregister) {
+        lifecycle.prepare_departure(step);
+    }
+    match route {
+        Route::Ready => lifecycle.set_ready(step),
+        Route::Exited(side) => lifecycle.set_exited(side, step),
+        Route::ExpectHandover => lifecycle.handover.expect(step.now),
+        Route::Drain(query) if query.restart => lifecycle.drain_for_restart(step),
+        Route::Drain(_) => lifecycle.machine.drain("POST /drain", step),
+        Route::Deregister => lifecycle.machine.deregister(step),
+        Route::Resume => lifecycle.machine.resume("POST /resume", step),
+        Route::Deploy => return lifecycle.begin_deploy(step),
+        Route::AbortDeploy => lifecycle.abort_deploy(step),
+        Route::Health | Route::Status | Route::Watch(_) | Route::Handover | Route::Wrong(..) => {}
+    }
+    Ok(())
 }

@@ -16,6 +16,8 @@ pub(crate) enum Route {
     Drain(DrainQuery),
     Deregister,
     Resume,
+    Deploy,
+    AbortDeploy,
     Handover,
     ExpectHandover,
     /// With the status and the message to answer with.
@@ -54,9 +56,14 @@ pub(crate) fn route(target: &str, control: &Control) -> Option<Route> {
         "/drain" => drain_query(query).map_or_else(|message| Route::Wrong(400, message), Route::Drain),
         "/deregister" => Route::Deregister,
         "/resume" => Route::Resume,
+        "/deploy" => Route::Deploy,
+        "/deploy/abort" => Route::AbortDeploy,
         "/handover" => Route::Handover,
         "/handover/expect" => Route::ExpectHandover,
-        _ => Route::Wrong(404, "the routes are /health, /status, /ready, /exited, /drain, /deregister and /resume"),
+        _ => Route::Wrong(
+            404,
+            "the routes are /health, /status, /ready, /exited, /drain, /deregister, /resume and /deploy",
+        ),
     })
 }
 

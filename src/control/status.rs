@@ -33,7 +33,7 @@ pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> S
         trigger: TriggerStatus { set: trigger.is_set, last_error: trigger.error.text.clone() },
         hooks: HooksStatus { running: !hooks.is_idle(), failed: hooks.failed.clone() },
         drain: machine.last_departure().map(|departure| drain(departure, lifecycle, reports, now)),
-        deploy: None,
+        deploy: lifecycle.deploy.as_ref().map(|deploy| deploy.status(machine, reports, now)),
         losses: machine.earlier_losses,
         proxy_restarts: machine.proxy_restarts,
         old_proxy,

@@ -1,13 +1,13 @@
 //! The streams that are inside the app, and when a drain closes each.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use crate::Millis;
 use crate::config::DrainRules;
 use crate::effect::BATCH;
 use crate::http::StreamId;
-use crate::phase::DepartureStage;
+use crate::phase::{DepartureStage, Side};
 use crate::shared::InstanceState;
 use crate::step::Step;
 
@@ -31,6 +31,8 @@ enum Closing {
 #[derive(Default)]
 pub(super) struct ActiveStreams {
     streams: BTreeMap<StreamId, Progress>,
+    /// Those of them that are in the second app.
+    in_second: BTreeSet<StreamId>,
     closing: Closing,
     round: u64,
     /// Streams that may have turned out to be long since they were last looked at.
@@ -39,12 +41,24 @@ pub(super) struct ActiveStreams {
 }
 
 impl ActiveStreams {
-    pub fn insert(&mut self, id: StreamId) {
+    pub fn insert(&mut self, id: StreamId, side: Side) {
         self.streams.insert(id, Progress::Unanswered);
+        if side == Side::Second {
+            self.in_second.insert(id);
+        }
     }
 
     pub fn remove(&mut self, id: StreamId) -> Option<Progress> {
+        self.in_second.remove(&id);
         self.streams.remove(&id)
+    }
+
+    pub fn side_of(&self, id: StreamId) -> Option<Side> {
+        self.streams.contains_key(&id).then(|| if self.in_second.contains(&id) { Side::Second } else { Side::First })
+    }
+
+    pub fn len_at(&self, side: Side) -> usize {
+        if side == Side::Second { self.in_second.len() } else { self.len() - self.in_second.len() }
     }
 
     pub fn len(&self) -> usize {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use crate::Millis;
 use crate::http::{Request, Verdict};
 use crate::metrics::Counter;
-use crate::phase::Phase;
+use crate::phase::{Phase, Side};
 use crate::shared::{InstanceState, RecentAbandons, Report, Tally};
 use crate::step::Step;
 
@@ -15,8 +15,8 @@ pub(super) struct Counts {
     abandons: RecentAbandons,
     /// The serving path reads no clock, so these two wait for the next tick to be dated.
     pub undated_abandons: u64,
-    pub app_has_answered: bool,
-    app_answered_at: Millis,
+    /// For the first app and the second: whether it has answered since the last tick, and when before that.
+    answers: [(bool, Millis); 2],
 }
 
 impl Counts {
@@ -34,8 +34,13 @@ impl Counts {
         if state.is_departing() {
             self.tally.abandoned += abandoned;
         }
-        if std::mem::take(&mut self.app_has_answered) {
-            self.app_answered_at = now;
+        self.answers.iter_mut().filter(|(is_new, _)| *is_new).for_each(|answer| *answer = (false, now));
+    }
+
+    /// One reply in each tick is enough to show that an app is alive.
+    pub fn note_reply(&mut self, side: Side, is_from_app: impl FnOnce() -> bool) {
+        if let Some((is_new, _)) = self.answers.get_mut(side as usize) {
+            *is_new = *is_new || is_from_app();
         }
     }
 
@@ -68,6 +73,7 @@ impl Counts {
 
     pub fn report(&self) -> Report {
         let (tally, abandons) = (self.tally.clone(), self.abandons.clone());
-        Report { tally, abandons, app_answered_at: self.app_answered_at, ..Report::default() }
+        let [(_, app_answered_at), (_, second_answered_at)] = self.answers;
+        Report { tally, abandons, app_answered_at, second_answered_at, ..Report::default() }
     }
 }

@@ -15,7 +15,7 @@ use crate::Millis;
 use crate::config::{Action, Config};
 use crate::http::{Answer, ReplyHead, Request, StreamId, Verdict, WARMUP};
 use crate::metrics::Counter;
-use crate::phase::{AppState, Phase};
+use crate::phase::{AppState, Phase, Side};
 use crate::registry::WarmupBy;
 use crate::shared::{InstanceState, Report, Siblings};
 use crate::step::Step;
@@ -38,6 +38,9 @@ pub(crate) struct Gate {
     second_looks: BTreeSet<StreamId>,
     /// Percent points towards the next request that a cold instance keeps.
     warmup_credit: u8,
+    /// The other app's share of the requests in a deploy, and the percent points towards its next one.
+    other_share: u8,
+    other_credit: u8,
     /// The state that the last tick has acted on.
     settled_state: InstanceState,
     /// Whether a request has ended since the last tick.
@@ -49,16 +52,26 @@ pub(crate) struct Gate {
 
 impl Gate {
     /// The serving path.
-    pub fn admit_if_wide_open(&mut self, id: StreamId) -> bool {
-        if self.is_wide_open {
-            self.active.insert(id);
-        }
+    pub fn admit_if_wide_open(&mut self, id: StreamId) -> Option<Side> {
+        self.is_wide_open.then(|| {
+            self.active.insert(id, self.state.side);
+            self.state.side
+        })
+    }
+
+    pub fn is_wide_open(&self) -> bool {
         self.is_wide_open
+    }
+
+    pub fn side_of(&self, id: StreamId) -> Option<Side> {
+        self.active.side_of(id)
     }
 
     pub fn obey(&mut self, state: InstanceState, config: &Config, now: Millis) {
         self.state = state;
-        self.is_wide_open = state.phase() == Phase::Serving && self.kept_share(config, now) == 100;
+        self.other_share = state.other_share(config.warmup.as_ref().map_or(0, |warmup| warmup.duration.0), now);
+        self.is_wide_open =
+            state.phase() == Phase::Serving && self.other_share == 0 && self.kept_share(config, now) == 100;
         self.counts.bring_up_to_date(&state, config.drain.timeout, now);
     }
 
@@ -104,7 +117,7 @@ impl Gate {
         let is_new = origin.hops == 0 && origin.first_seen.is_none();
         if is_new && siblings.warm && self.is_excess(config, step.now) && fits_warmup_buffer(request) {
             // In flight, because its route falls back to the app when no sibling takes it.
-            self.active.insert(id);
+            self.admit(id);
             return self.counted(Verdict::Relay(WARMUP), step);
         }
         let verdict = self.judge(id, origin, siblings, config, step.now);
@@ -140,8 +153,7 @@ impl Gate {
         if !self.active.on_reply(id, || inspects && reply.is_event_stream()) {
             return false;
         }
-        // One reply in each tick is enough to show that the app is alive.
-        self.counts.app_has_answered = self.counts.app_has_answered || reply.is_from_app();
+        self.counts.note_reply(self.active.side_of(id).unwrap_or_default(), || reply.is_from_app());
         self.state.phase() == Phase::Leaving
     }
 
@@ -151,9 +163,12 @@ impl Gate {
         if !self.second_looks.is_empty() {
             self.second_looks.remove(&id);
         }
+        let side = self.active.side_of(id);
         if let Some(progress) = self.active.remove(id) {
             self.counts.undated_abandons += u64::from(progress == Progress::Unanswered);
-            return self.state.is_closed() && self.active.len() == 0;
+            let is_other_empty = self.state.is_emptying_other && self.active.len_at(self.state.side.other()) == 0;
+            return (self.state.is_closed() && self.active.len() == 0)
+                || (is_other_empty && side != Some(self.state.side));
         }
         self.relaying.remove(&id);
         self.stalled.remove(id)
@@ -188,6 +203,7 @@ impl Gate {
             at: now,
             epoch: self.state.epoch,
             in_flight: self.active.len(),
+            in_second: self.active.len_at(Side::Second),
             stalled: self.stalled.len(),
             relaying: self.relaying.len().saturating_sub(self.second_looks.len()),
             ..self.counts.report()
@@ -273,7 +289,9 @@ impl Gate {
     }
 
     fn admit(&mut self, id: StreamId) -> Verdict {
-        self.active.insert(id);
+        let credit = self.other_credit + self.other_share;
+        self.other_credit = credit % 100;
+        self.active.insert(id, if credit < 100 { self.state.side } else { self.state.side.other() });
         Verdict::Pass
     }
 

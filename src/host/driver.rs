@@ -11,9 +11,10 @@ use super::{envoy, wasi};
 use crate::Millis;
 use crate::config::{Config, Role};
 use crate::effect::{Effect, Ticket};
-use crate::http::{Call, CallResult, Failure, RELAY_HEADER, Reply, StreamId, Verdict, relay_header_value};
+use crate::http::{APP_HEADER, Call, CallResult, Failure, RELAY_HEADER, Reply, StreamId, Verdict, relay_header_value};
 use crate::metrics::{COUNTERS, Counter, GAUGES, Gauge, RELAY_COUNTERS, RELAY_GAUGES, full_name};
 use crate::node::Node;
+use crate::phase::Side;
 
 /// Shared by a root context and its streams.
 pub struct Driver {
@@ -62,10 +63,14 @@ impl Driver {
     /// Says whether the request goes on.
     pub fn on_request(&self, id: StreamId) -> bool {
         let Ok(mut node) = self.node.try_borrow_mut() else { return true };
-        if node.admit_at_once(id) {
+        if let Some(side) = node.admit_at_once(id) {
+            lead_to(side);
             return true;
         }
         let verdict = node.on_request(id, &envoy::Envoy);
+        if verdict.may_reach_app() {
+            lead_to(node.app_for(id));
+        }
         let effects = node.take_effects();
         drop(node);
         // A request that only had its path read leaves nothing to do.
@@ -117,7 +122,13 @@ impl Driver {
             },
             Effect::Stream(id, verdict) => {
                 // Fails if the client has left.
-                if hostcalls::set_effective_context(id).is_ok() && apply(verdict) {
+                if hostcalls::set_effective_context(id).is_err() {
+                    return;
+                }
+                if verdict.may_reach_app() {
+                    self.with_node(|node| lead_to(node.app_for(id)));
+                }
+                if apply(verdict) {
                     _ = hostcalls::resume_http_request();
                 }
             }
@@ -150,6 +161,13 @@ impl Driver {
         let body = Some(call.body.as_bytes()).filter(|body| !body.is_empty());
         hostcalls::dispatch_http_call(&call.cluster, headers, body, Vec::new(), Duration::from_millis(call.timeout))
             .map_err(|status| if status == Status::BadArgument { Failure::UnknownCluster } else { Failure::NoHosts })
+    }
+}
+
+/// A request gets the header only as it is let in, so none has one to take back.
+fn lead_to(side: Side) {
+    if side == Side::Second {
+        _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, APP_HEADER, Some(side.name()));
     }
 }
 

@@ -4,11 +4,11 @@ use log::Level;
 use serde::{Deserialize, Serialize};
 
 use crate::Millis;
-use crate::config::Hooks;
+use crate::config::Config;
 use crate::effect::Ticket;
 use crate::http::{Call, CallResult, Failure, succeeded, without_query};
 use crate::metrics::Counter;
-use crate::phase::Phase;
+use crate::phase::{Phase, Side};
 use crate::status::HookCall;
 use crate::step::{Pending, Step};
 
@@ -21,6 +21,8 @@ const MAX_FAILURES_SHOWN: usize = 10;
 pub(crate) struct HookQueue {
     /// The phases whose hooks have not all run, oldest first.
     entered: Vec<Phase>,
+    /// For each of them, the app of a deploy that alone has entered it. `None` stands for the whole instance.
+    only_at: Vec<Option<Side>>,
     /// How many hooks of the first of them have been called.
     called: usize,
     running: Option<(Pending, HookCall)>,
@@ -37,18 +39,37 @@ impl HookQueue {
         self.running.as_ref().map(|(pending, _)| pending.lost_at)
     }
 
-    pub(super) fn on_enter(&mut self, phase: Phase) {
+    pub(super) fn on_enter(&mut self, phase: Phase, only_at: Option<Side>) {
+        self.only_at.resize(self.entered.len(), None);
         // The hooks of `drained` may stop the app, which is about to take requests again.
-        if self.entered.pop_if(|last| *last == Phase::Drained).is_some() && self.entered.is_empty() {
-            self.called = 0;
+        if self.entered.last() == Some(&Phase::Drained) && self.only_at.last() == Some(&only_at) {
+            self.remove(self.entered.len() - 1);
         }
         if self.entered.len() >= MAX_QUEUED_PHASES {
-            self.entered.remove(1);
+            self.remove(1);
         }
         self.entered.push(phase);
+        self.only_at.push(only_at);
     }
 
-    pub(super) fn advance(&mut self, hooks: &Hooks, step: &mut Step) {
+    /// Drops the hooks of `drained` that an app of a deploy has yet to get.
+    pub(super) fn spare(&mut self, side: Side) {
+        let mut entries = self.entered.iter().zip(&self.only_at);
+        if let Some(position) = entries.position(|entry| entry == (&Phase::Drained, &Some(side))) {
+            self.remove(position);
+        }
+    }
+
+    fn remove(&mut self, position: usize) {
+        self.only_at.resize(self.entered.len(), None);
+        self.entered.remove(position);
+        self.only_at.remove(position);
+        if position == 0 {
+            self.called = 0;
+        }
+    }
+
+    pub(super) fn advance(&mut self, config: &Config, serving: Side, step: &mut Step) {
         if let Some((pending, _)) = self.running
             && step.now >= pending.lost_at
         {
@@ -57,17 +78,22 @@ impl HookQueue {
         while self.running.is_none()
             && let Some(&phase) = self.entered.first()
         {
-            let Some(hook) = hooks.of(phase).get(self.called) else {
-                self.entered.remove(0);
-                self.called = 0;
+            let Some(hook) = config.hooks.of(phase).get(self.called) else {
+                self.remove(0);
                 continue;
             };
             self.called += 1;
+            let (only_at, deploy) = (self.only_at.first().copied().flatten(), config.deploy.as_ref());
+            // A hook that both apps share is about the instance, which a deploy leaves as it is.
+            if only_at.is_some() && !deploy.is_some_and(|deploy| deploy.has_twin(&hook.cluster.0)) {
+                continue;
+            }
+            let side = only_at.unwrap_or(serving);
+            let cluster = deploy.map_or(hook.cluster.0.as_str(), |deploy| deploy.cluster_at(side, &hook.cluster.0));
             let authority = hook.authority.as_ref().map_or("localhost", |authority| &authority.0);
-            let call = Call::new(&hook.method.0, hook.path.0.clone()).to(&hook.cluster.0, authority, hook.timeout.0);
+            let call = Call::new(&hook.method.0, hook.path.0.clone()).to(cluster, authority, hook.timeout.0);
             let path = without_query(&hook.path.0).into();
-            self.running =
-                Some((step.call(call), HookCall { phase, cluster: hook.cluster.0.clone(), path, error: None }));
+            self.running = Some((step.call(call), HookCall { phase, cluster: cluster.into(), path, error: None }));
         }
     }
 

@@ -12,7 +12,7 @@ use crate::Millis;
 use crate::config::TakesOver;
 use crate::effect::Effect;
 use crate::metrics::Gauge;
-use crate::phase::{AppState, DepartureStage, Phase, Side};
+use crate::phase::{AppState, DepartureStage, Phase};
 use crate::shared::InstanceState;
 use crate::status::{DrainOutcome, Losses};
 use crate::step::Step;
@@ -123,10 +123,7 @@ impl StateMachine {
     }
 
     /// `POST /exited`.
-    pub fn set_exited(&mut self, side: Option<Side>, step: &mut Step) {
-        if side.is_some_and(|side| side != self.state.side) {
-            return;
-        }
+    pub(super) fn set_exited(&mut self, step: &mut Step) {
         self.set_app(AppState::Starting, "the app has exited (POST /exited)", step);
         self.probe.start_afresh();
         self.probe.note_outage();
@@ -235,6 +232,18 @@ impl StateMachine {
         self.change_state(self.state.app, DepartureStage::Drained, cause, step);
     }
 
+    /// A new stage of a deploy.
+    pub(super) fn route(&mut self, sharing_since: Option<Millis>, is_emptying_other: bool) {
+        self.state = InstanceState { sharing_since, is_emptying_other, epoch: self.state.epoch + 1, ..self.state };
+    }
+
+    /// Gives the requests to the other app, which is in this state, and exchanges the two probes.
+    pub(super) fn change_side(&mut self, app: AppState, probe: &mut Probe, cause: &str, step: &mut Step) {
+        self.state.side = self.state.side.other();
+        std::mem::swap(&mut self.probe, probe);
+        self.set_app(app, cause, step);
+    }
+
     fn set_app(&mut self, app: AppState, cause: &str, step: &mut Step) {
         self.app_has_exited = app == AppState::Starting;
         if app == self.state.app {
@@ -287,6 +296,6 @@ impl StateMachine {
         (self.state.since, self.state.cutting_since) = (step.now, None);
         // The drain that ends here may have overloaded the app; only a failure from now on shows a restart.
         self.probe.forget_outage();
-        self.hooks.on_enter(phase);
+        self.hooks.on_enter(phase, None);
     }
 }

@@ -5,6 +5,7 @@
 //! where the last one stopped.
 
 mod departure;
+mod deploy;
 mod drain;
 mod entry;
 mod exposure;
@@ -21,16 +22,18 @@ mod trigger;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use departure::Departure;
+use deploy::Deploy;
 use drain::{Decision, Drain};
 pub(crate) use handover::HANDOVER_HEADER;
 use handover::NewProcess;
 use machine::StateMachine;
+use probe::Finding;
 
 use crate::Millis;
 use crate::config::{Config, DrainRules};
 use crate::effect::Ticket;
 use crate::http::{Answer, CallResult};
-use crate::phase::{AppState, DepartureStage, Phase};
+use crate::phase::{AppState, DepartureStage, Phase, Side};
 use crate::registry::{Listing, Presence, WarmupBy};
 use crate::shared::{COLDEST, InstanceState, Lease, Reports, SiblingList, Stored};
 use crate::step::Step;
@@ -49,6 +52,8 @@ pub(crate) struct Lifecycle {
     pub handover: handover::Handover,
     pub siblings: siblings::SiblingWatch,
     pub registration: registration::Registration,
+    /// The current or last one.
+    pub deploy: Option<Deploy>,
 }
 
 impl Stored for Lifecycle {
@@ -91,7 +96,44 @@ impl Lifecycle {
     }
 
     pub fn set_ready(&mut self, step: &mut Step) {
-        self.machine.set_ready(self.trigger.is_set, step);
+        match self.deploy.as_mut().filter(|deploy| deploy.is_probing()) {
+            Some(deploy) => deploy.on_other_ready(&mut self.machine, step),
+            None => self.machine.set_ready(self.trigger.is_set, step),
+        }
+    }
+
+    /// `POST /exited`, which is about the app that serves unless it names one.
+    pub fn set_exited(&mut self, side: Option<Side>, step: &mut Step) {
+        let serving = self.state().side;
+        let side = side.unwrap_or(serving);
+        if !self.deploy.as_mut().is_some_and(|deploy| deploy.on_exit(side, &mut self.machine, step)) && side == serving
+        {
+            self.machine.set_exited(step);
+        }
+    }
+
+    /// `POST /deploy`. The error says why it cannot begin.
+    pub fn begin_deploy(&mut self, step: &mut Step) -> Result<(), &'static str> {
+        match self.phase() {
+            _ if !self.machine.settings.can_deploy => return Err("the gate's configuration has no deploy section"),
+            _ if self.is_deploying() => return Err("another deploy is under way"),
+            Phase::Serving | Phase::Unready => self.deploy = Some(Deploy::begin(&mut self.machine, step)),
+            _ => return Err("a deploy begins only in the phases serving and unready"),
+        }
+        Ok(())
+    }
+
+    pub fn abort_deploy(&mut self, step: &mut Step) {
+        self.deploy.iter_mut().for_each(|deploy| deploy.abort(&mut self.machine, step));
+    }
+
+    /// Call it before anything that starts a departure, so that the hooks of that go to the right app.
+    pub fn prepare_departure(&mut self, step: &mut Step) {
+        self.deploy.iter_mut().for_each(|deploy| deploy.on_departure(&mut self.machine, step));
+    }
+
+    fn is_deploying(&self) -> bool {
+        self.deploy.as_ref().is_some_and(Deploy::is_under_way)
     }
 
     pub fn drain_for_restart(&mut self, step: &mut Step) {
@@ -109,7 +151,9 @@ impl Lifecycle {
 
     /// Whether [`Lifecycle::advance`] looks at the gates' reports now.
     pub fn needs_reports(&self, now: Millis) -> bool {
-        matches!(self.phase(), Phase::Leaving | Phase::Draining) || self.handover.has_listener(now)
+        matches!(self.phase(), Phase::Leaving | Phase::Draining)
+            || self.handover.has_listener(now)
+            || self.state().is_emptying_other
     }
 
     /// When [`Lifecycle::advance`] has work next, unless a command, a result or a report comes first.
@@ -121,8 +165,9 @@ impl Lifecycle {
             self.machine.hooks.next_due(),
             self.machine.exposure.next_due(),
         ];
-        // A drain has many deadlines and is short, so it is polled.
-        let drain = (self.machine.is_draining() || self.handover.is_replaced()).then_some(now + SHORT_INTERVAL);
+        // A drain or a deploy has many deadlines and is short, so it is polled.
+        let drain = (self.machine.is_draining() || self.is_deploying() || self.handover.is_replaced())
+            .then_some(now + SHORT_INTERVAL);
         // What is due and was not done waits for something else, such as a call in flight.
         let dues = calls.into_iter().flatten().chain(self.registration.dues());
         let dues = dues.map(|due| if due > now { due } else { now + SHORT_INTERVAL });
@@ -140,7 +185,11 @@ impl Lifecycle {
         self.machine.exposure.expire_listing(step.now);
         self.machine.note_removal(self.is_removed(), self.registration.is_back(), step.now);
         self.advance_drain(&config.drain, reports, step);
-        let outcome = self.machine.current_departure().and_then(|departure| departure.outcome);
+        if let Some(deploy) = &mut self.deploy {
+            deploy.advance(&mut self.machine, config.drain.timeout, &self.lease, reports, step);
+        }
+        let (side, outcome) =
+            (self.state().side, self.machine.current_departure().and_then(|departure| departure.outcome));
         self.handover.advance(config, self.state(), outcome, self.registration.is_busy(), reports, step);
         // After a hot restart, the registry, the hooks and the trigger belong to the new process.
         if self.handover.is_replaced() {
@@ -153,10 +202,13 @@ impl Lifecycle {
                 self.registration.advance(listing, step);
             }
             self.note_listing();
-            self.machine.hooks.advance(&config.hooks, step);
+            self.machine.hooks.advance(config, side, step);
             self.trigger.advance(config.drain.trigger.as_ref(), step);
         }
-        self.machine.probe.advance(config.readiness.as_ref(), step);
+        self.machine.probe.advance(config.readiness_at(side), step);
+        if let Some(deploy) = self.deploy.as_mut().filter(|deploy| deploy.probes_other()) {
+            deploy.other_probe.advance(config.readiness_at(side.other()), step);
+        }
     }
 
     /// Takes the result of a callout. One that is no longer awaited changes nothing.
@@ -165,7 +217,7 @@ impl Lifecycle {
         ticket: Ticket,
         result: &CallResult,
         config: &Config,
-        app_answered_at: &mut dyn FnMut() -> Millis,
+        app_answered_at: &mut dyn FnMut(Side) -> Millis,
         step: &mut Step,
     ) {
         if self.registration.on_result(ticket, result, step) {
@@ -176,20 +228,49 @@ impl Lifecycle {
         self.siblings.on_result(ticket, result, config, step.now);
         match self.handover.on_result(ticket, result, config.hot_restart.as_ref(), step) {
             Some(NewProcess::IsClosed) if !self.state().is_closed() => {
+                self.prepare_departure(step);
                 self.machine.close_at_once("the new process drains", step);
             }
             Some(NewProcess::HasResumed) => self.machine.resume("the new process has resumed", step),
             _ => {}
         }
-        if let Some(readiness) = &config.readiness
-            && let Some(finding) = self.machine.probe.on_result(ticket, result, readiness, app_answered_at, step)
-        {
-            self.machine.on_probe(finding, self.trigger.is_set, step);
-        }
+        self.on_probe_result(ticket, result, config, app_answered_at, step);
         if let Some(trigger) = &config.drain.trigger
             && let Some(is_set) = self.trigger.on_result(ticket, result, trigger, step)
         {
+            if is_set {
+                self.prepare_departure(step);
+            }
             self.machine.on_trigger(is_set, step);
+        }
+    }
+
+    fn on_probe_result(
+        &mut self,
+        ticket: Ticket,
+        result: &CallResult,
+        config: &Config,
+        app_answered_at: &mut dyn FnMut(Side) -> Millis,
+        step: &mut Step,
+    ) {
+        let Self { machine, deploy, trigger, .. } = self;
+        let mut find = |probe: &mut probe::Probe, side, step: &mut Step| {
+            probe.on_result(ticket, result, config.readiness_at(side)?, &mut || app_answered_at(side), step)
+        };
+        let side = machine.state().side;
+        if let Some(finding) = find(&mut machine.probe, side, step) {
+            let has_moved = match (&finding, deploy) {
+                (Finding::Unready(error), Some(deploy)) => deploy.on_unready(error, machine, step),
+                _ => false,
+            };
+            if !has_moved {
+                machine.on_probe(finding, trigger.is_set, step);
+            }
+        } else if let Some(deploy) = deploy
+            && let Some(finding) = find(&mut deploy.other_probe, side.other(), step)
+            && deploy.probes_other()
+        {
+            deploy.on_other_finding(finding, machine, step);
         }
     }
 

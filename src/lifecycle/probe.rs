@@ -12,6 +12,7 @@ use crate::{Millis, SECOND};
 
 /// While a later path passes, the earlier ones are tried again this often, and not at every probe.
 const FIRST_PATH_INTERVAL: Millis = 10 * SECOND;
+const EAGER_INTERVAL: Millis = 100;
 
 #[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +25,10 @@ pub(crate) struct Probe {
     first_path_due: Millis,
     /// The page is too large to be a health report, so its status alone counts.
     skips_body: bool,
+    /// The probe itself has passed, and this one of `connects_to` is next.
+    connecting: Option<usize>,
+    /// For the new app of a deploy, until it is ready: it is asked often, and its failures are no news.
+    is_eager: bool,
     successes: u32,
     failures: u32,
     /// The failures in a row that were not timeouts, in this phase.
@@ -40,22 +45,30 @@ pub(super) enum Finding {
 }
 
 impl Probe {
+    pub(super) fn eager() -> Self {
+        Self { is_eager: true, ..Self::default() }
+    }
+
     pub(super) fn advance(&mut self, readiness: Option<&Readiness>, step: &mut Step) {
         // A probe that was lost with its VM is not the app's failure.
         self.pending.take_if(|pending| step.now >= pending.lost_at);
         let Some(readiness) = readiness else { return };
-        if self.pending.is_none() && self.last_sent.is_none_or(|sent| step.now >= sent + readiness.interval.0) {
+        if self.pending.is_some() {
+            return;
+        }
+        if let Some(cluster) = self.cluster_to_connect(readiness) {
+            self.pending = Some(step.call(probe_call::connection_request(readiness, cluster)));
+        } else if self.last_sent.is_none_or(|sent| step.now >= sent + self.interval(readiness)) {
             if step.now >= self.first_path_due {
                 self.path_index = 0;
             }
             self.pending = Some(step.call(probe_call::request(readiness, self.path(readiness), self.skips_body)));
-            self.last_sent = Some(step.now);
-            self.is_outdated = false;
+            (self.last_sent, self.is_outdated, self.connecting) = (Some(step.now), false, None);
         }
     }
 
     pub(super) fn next_due(&self, readiness: &Readiness) -> Millis {
-        let next = self.last_sent.map_or(0, |sent| sent + readiness.interval.0);
+        let next = self.last_sent.map_or(0, |sent| sent + self.interval(readiness));
         self.pending.map_or(next, |pending| pending.lost_at)
     }
 
@@ -68,8 +81,16 @@ impl Probe {
         step: &mut Step,
     ) -> Option<Finding> {
         let sent = self.pending.take_if(|pending| pending.ticket == ticket).filter(|_| !self.is_outdated)?;
-        let (answer, error) = probe_call::interpret(readiness, self.path(readiness), result);
+        let (answer, error) = match self.cluster_to_connect(readiness) {
+            Some(cluster) => probe_call::interpret_connection(cluster, result),
+            None => probe_call::interpret(readiness, self.path(readiness), result),
+        };
+        let next = self.connecting.take().map_or(0, |index| index + 1);
         match answer {
+            ProbeAnswer::Ready if next < readiness.connects_to.len() => {
+                self.connecting = Some(next);
+                return None;
+            }
             ProbeAnswer::Ready => return Some(self.pass(readiness)),
             ProbeAnswer::TooLarge => {
                 (self.skips_body, self.last_sent) = (true, None);
@@ -95,8 +116,12 @@ impl Probe {
                 (self.path_index, self.skips_body) = (0, false);
             }
         }
-        step.count(Counter::ProbeFailures);
-        self.error.report("readiness probe", error.clone(), step);
+        if self.is_eager {
+            self.error.text = Some(error.clone());
+        } else {
+            step.count(Counter::ProbeFailures);
+            self.error.report("readiness probe", error.clone(), step);
+        }
         self.successes = 0;
         self.failures = self.failures.saturating_add(1);
         (self.failures >= readiness.failure_threshold.0).then_some(Finding::Unready(error))
@@ -119,7 +144,16 @@ impl Probe {
         (self.failures, self.failing_answers) = (0, 0);
         self.successes = self.successes.saturating_add(1);
         let often_enough = self.successes >= readiness.success_threshold.0;
+        self.is_eager &= !often_enough;
         Finding::Passed { often_enough, after_outage: std::mem::take(&mut self.saw_outage) }
+    }
+
+    fn interval(&self, readiness: &Readiness) -> Millis {
+        if self.is_eager { readiness.interval.0.min(EAGER_INTERVAL) } else { readiness.interval.0 }
+    }
+
+    fn cluster_to_connect<'a>(&self, readiness: &'a Readiness) -> Option<&'a str> {
+        Some(&readiness.connects_to.get(self.connecting.filter(|_| !self.is_outdated)?)?.0)
     }
 
     fn path<'a>(&self, readiness: &'a Readiness) -> &'a str {

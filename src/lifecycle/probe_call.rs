@@ -45,12 +45,31 @@ pub(super) fn request(readiness: &Readiness, path: &str, skips_body: bool) -> Ca
             Call::new("POST", path.into()).with_body("application/grpc", body).with_header("te", "trailers".into())
         }
     };
-    let authority = readiness.authority.as_ref().map_or("localhost", |authority| &authority.0);
     Call {
         configured_headers: readiness.headers.clone(),
         body_limit: (!skips_body).then_some(PAGE_LIMIT),
-        ..call.to(&readiness.cluster.0, authority, readiness.timeout.0)
+        ..call.to(&readiness.cluster.0, authority(readiness), readiness.timeout.0)
     }
+}
+
+/// For one of `readiness.connects_to`.
+pub(super) fn connection_request(readiness: &Readiness, cluster: &str) -> Call {
+    let call = Call::new("OPTIONS", "/".into()).to(cluster, authority(readiness), readiness.timeout.0);
+    Call { body_limit: Some(PAGE_LIMIT), ..call }
+}
+
+/// Only the connection counts, and a port whose backlog is full has a listener too.
+pub(super) fn interpret_connection(cluster: &str, result: &CallResult) -> (ProbeAnswer, String) {
+    let (answer, cause) = match result {
+        Ok(reply) if envoy_says(reply, "connection failure") => (ProbeAnswer::Refused, "connection refused".into()),
+        Err(failure @ (Failure::UnknownCluster | Failure::NoHosts)) => (ProbeAnswer::Failing, failure.to_string()),
+        _ => (ProbeAnswer::Ready, String::new()),
+    };
+    (answer, format!("cluster \"{cluster}\": {cause}"))
+}
+
+fn authority(readiness: &Readiness) -> &str {
+    readiness.authority.as_ref().map_or("localhost", |authority| &authority.0)
 }
 
 /// With the text for `last_error`.

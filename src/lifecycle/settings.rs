@@ -22,6 +22,9 @@ pub(crate) struct LeaderSettings {
     pub has_sibling: bool,
     pub probed: bool,
     pub resume_after_restart: bool,
+    pub can_deploy: bool,
+    /// 0 without a warm-up.
+    pub warmup: Millis,
 }
 
 impl LeaderSettings {
@@ -43,6 +46,8 @@ impl LeaderSettings {
             has_sibling,
             probed: config.readiness.is_some(),
             resume_after_restart: config.drain.resume_after_restart,
+            can_deploy: config.deploy.is_some(),
+            warmup: config.warmup.as_ref().map_or(0, |warmup| warmup.duration.0),
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::discovery::{ListReader, SharedLists};
 use crate::effect::Ticket;
 use crate::gate::Gate;
 use crate::http::{CallResult, ReplyHead, Request, StreamId, Verdict};
+use crate::phase::Side;
 use crate::shared::{
     Candidate, GateView, OverflowNote, Record, ReportReader, SiblingList, Store, VACANCY_INTERVAL, lifecycle_key,
 };
@@ -63,7 +64,7 @@ impl GateNode {
             self.lead(&list, step);
             self.follow(step.now);
         }
-        if self.gate.admit_if_wide_open(id) {
+        if self.gate.admit_if_wide_open(id).is_some() {
             return Verdict::Pass;
         }
         let siblings = self.sibling_list().siblings;
@@ -168,8 +169,14 @@ impl GateNode {
 }
 
 impl RoleNode for GateNode {
-    fn admit_at_once(&mut self, id: StreamId) -> bool {
-        !self.reads_paths() && self.gate.admit_if_wide_open(id)
+    fn admit_at_once(&mut self, id: StreamId) -> Option<Side> {
+        if self.reads_paths() { None } else { self.gate.admit_if_wide_open(id) }
+    }
+
+    fn app_for(&self, id: StreamId) -> Side {
+        let state = &self.view.value.state;
+        let earlier = self.config.takes_over.as_ref().filter(|_| state.epoch == 0);
+        self.gate.side_of(id).unwrap_or(earlier.map_or(state.side, |earlier| earlier.app))
     }
 
     fn on_request(&mut self, id: StreamId, request: &dyn Request, step: &mut Step) -> Verdict {
@@ -182,10 +189,14 @@ impl RoleNode for GateNode {
                 return verdict;
             }
             if self.config.gate.bypass.0.iter().any(|prefix| target.starts_with(&prefix.0)) {
+                // A gate that sleeps is not told which app serves.
+                if self.config.deploy.is_some() && !self.gate.is_wide_open() {
+                    self.view.refresh(&*self.store);
+                }
                 return Verdict::Pass;
             }
         }
-        if self.gate.admit_if_wide_open(id) {
+        if self.gate.admit_if_wide_open(id).is_some() {
             return Verdict::Pass;
         }
         step.now = request.arrived_at();

@@ -109,7 +109,7 @@ impl Leader {
         step: &mut Step,
     ) {
         let now = step.now;
-        let mut app_answered_at = || self.reports.read(store, now).app_answered_at();
+        let mut app_answered_at = |side| self.reports.read(store, now).app_answered_at(side);
         self.lifecycle.update(store, step, &mut |lifecycle, step| {
             lifecycle.on_result(ticket, result, config, &mut app_answered_at, step);
         });

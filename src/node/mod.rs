@@ -14,6 +14,7 @@ use crate::Millis;
 use crate::config::{Config, Role};
 use crate::effect::{Effect, Ticket};
 use crate::http::{CallResult, ReplyHead, Request, StreamId, Verdict};
+use crate::phase::Side;
 use crate::shared::{Candidate, Store};
 use crate::step::Step;
 
@@ -42,10 +43,15 @@ impl Node {
         Self { role, step }
     }
 
-    /// The serving path: lets the request in if that takes nothing but this worker's memory.
+    /// The serving path: lets the request in, to this app, if that takes nothing but this worker's memory.
     /// Otherwise call [`Node::on_request`].
-    pub fn admit_at_once(&mut self, id: StreamId) -> bool {
+    pub fn admit_at_once(&mut self, id: StreamId) -> Option<Side> {
         self.role.admit_at_once(id)
+    }
+
+    /// The app that gets a request whose verdict [may reach one](Verdict::may_reach_app).
+    pub fn app_for(&self, id: StreamId) -> Side {
+        self.role.app_for(id)
     }
 
     pub fn on_request(&mut self, id: StreamId, request: &dyn Request) -> Verdict {

@@ -3,12 +3,17 @@
 use crate::Millis;
 use crate::effect::Ticket;
 use crate::http::{CallResult, ReplyHead, Request, StreamId, Verdict};
+use crate::phase::Side;
 use crate::step::Step;
 
 /// What a node does in its role. The events are those of [`Node`](super::Node).
 pub(super) trait RoleNode {
-    fn admit_at_once(&mut self, _: StreamId) -> bool {
-        false
+    fn admit_at_once(&mut self, _: StreamId) -> Option<Side> {
+        None
+    }
+
+    fn app_for(&self, _: StreamId) -> Side {
+        Side::First
     }
 
     /// Sets `step.now` itself, if it needs the time.

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{RecentAbandons, Record, Store, Stored, Tally, key};
+use crate::phase::Side;
 use crate::{Millis, SECOND};
 
 /// A gate whose report is this long overdue has trapped or is stuck.
@@ -23,12 +24,15 @@ pub(crate) struct Report {
     /// The latest state that this gate obeys.
     pub epoch: u64,
     pub in_flight: usize,
+    /// Those of them that are in the second app.
+    pub in_second: usize,
     /// The long streams among them.
     pub streams: usize,
     pub stalled: usize,
     pub relaying: usize,
     /// When the app last answered one of this gate's requests, to within a tick.
     pub app_answered_at: Millis,
+    pub second_answered_at: Millis,
     /// These two stay with the slot, so that a reload loses no count.
     pub tally: Tally,
     pub abandons: RecentAbandons,
@@ -39,6 +43,10 @@ impl Stored for Report {}
 impl Report {
     pub fn sleeping_until(self, sleeps_until: Millis) -> Self {
         Self { sleeps_until, epoch: EVERY_EPOCH, ..self }
+    }
+
+    pub fn in_flight_at(&self, side: Side) -> usize {
+        if side == Side::Second { self.in_second } else { self.in_flight.saturating_sub(self.in_second) }
     }
 
     /// Whether it tells all that happened at its gate before `moment`.
@@ -149,14 +157,19 @@ impl Reports {
         self.all.iter().filter(|report| report.is_live(self.now))
     }
 
-    pub fn total(&self, count: fn(&Report) -> usize) -> usize {
+    pub fn total(&self, count: impl Fn(&Report) -> usize) -> usize {
         self.live().map(count).sum()
     }
 
     /// Whether every gate has closed at `epoch` and has no request.
     pub fn is_empty_at(&self, epoch: u64, patience: Millis) -> bool {
+        self.all_obey(epoch, patience, |report| report.in_flight == 0)
+    }
+
+    /// Whether every gate that may have requests has reached `epoch`, and reports what is wanted.
+    pub fn all_obey(&self, epoch: u64, patience: Millis, is_wanted: impl Fn(&Report) -> bool) -> bool {
         let mut gates = self.all.iter().filter(|report| report.may_have_requests(self.now, patience));
-        gates.all(|report| report.epoch >= epoch && report.in_flight == 0)
+        gates.all(|report| report.epoch >= epoch && is_wanted(report))
     }
 
     /// Whether no caller has come for `span`, in the departure `round` that began at `since`.
@@ -166,8 +179,10 @@ impl Reports {
         span == 0 || (self.now >= quiet_at && self.live().all(|report| report.covers(quiet_at)))
     }
 
-    pub fn app_answered_at(&self) -> Millis {
-        self.all.iter().map(|report| report.app_answered_at).max().unwrap_or(0)
+    pub fn app_answered_at(&self, side: Side) -> Millis {
+        let at =
+            |report: &Report| if side == Side::Second { report.second_answered_at } else { report.app_answered_at };
+        self.all.iter().map(at).max().unwrap_or(0)
     }
 
     /// The sum for the departure `round`, which began at `since`.

@@ -27,6 +27,10 @@ pub(crate) struct InstanceState {
     pub cold_at: Millis,
     /// The app that gets the requests.
     pub side: Side,
+    /// Since when the other app gets a growing share of them.
+    pub sharing_since: Option<Millis>,
+    /// Whether a deploy waits for the other app's requests to end.
+    pub is_emptying_other: bool,
 }
 
 impl InstanceState {
@@ -45,12 +49,17 @@ impl InstanceState {
 
     /// The instance's share of its full traffic, in percent.
     pub fn warmth(&self, warmup: &Warmup, now: Millis) -> u8 {
-        if self.cold_at == 0 {
-            return 100;
-        }
-        let elapsed = (now.saturating_sub(self.cold_at) * 100).checked_div(warmup.duration.0).unwrap_or(100);
-        elapsed.clamp(COLDEST.into(), 100) as u8
+        if self.cold_at == 0 { 100 } else { ramp(self.cold_at, warmup.duration.0, now) }
     }
+
+    /// The other app's share of the requests, in percent.
+    pub fn other_share(&self, warmup: Millis, now: Millis) -> u8 {
+        self.sharing_since.map_or(0, |since| ramp(since, warmup, now))
+    }
+}
+
+fn ramp(since: Millis, duration: Millis, now: Millis) -> u8 {
+    (now.saturating_sub(since) * 100).checked_div(duration).unwrap_or(100).clamp(COLDEST.into(), 100) as u8
 }
 
 /// The record holds the public phase in place of the departure's stage.
@@ -65,24 +74,60 @@ struct StoredState {
     cutting_since: Option<Millis>,
     cold_at: Millis,
     side: Side,
+    sharing_since: Option<Millis>,
+    is_emptying_other: bool,
 }
 
 impl From<InstanceState> for StoredState {
     fn from(state: InstanceState) -> Self {
-        let InstanceState { app, epoch, since, round, cutting_since, cold_at, side, .. } = state;
-        Self { phase: state.phase(), app, epoch, since, round, cutting_since, cold_at, side }
+        let InstanceState {
+            app,
+            epoch,
+            since,
+            round,
+            cutting_since,
+            cold_at,
+            side,
+            sharing_since,
+            is_emptying_other,
+            ..
+        } = state;
+        Self {
+            phase: state.phase(),
+            app,
+            epoch,
+            since,
+            round,
+            cutting_since,
+            cold_at,
+            side,
+            sharing_since,
+            is_emptying_other,
+        }
     }
 }
 
 impl From<StoredState> for InstanceState {
-    fn from(StoredState { phase, app, epoch, since, round, cutting_since, cold_at, side }: StoredState) -> Self {
+    fn from(stored: StoredState) -> Self {
+        let StoredState {
+            phase,
+            app,
+            epoch,
+            since,
+            round,
+            cutting_since,
+            cold_at,
+            side,
+            sharing_since,
+            is_emptying_other,
+        } = stored;
         let departure = match phase {
             Phase::Starting | Phase::Serving | Phase::Unready => DepartureStage::Staying,
             Phase::Leaving => DepartureStage::Leaving,
             Phase::Draining => DepartureStage::Draining,
             Phase::Drained => DepartureStage::Drained,
         };
-        Self { app, departure, epoch, since, round, cutting_since, cold_at, side }
+        Self { app, departure, epoch, since, round, cutting_since, cold_at, side, sharing_since, is_emptying_other }
     }
 }
 

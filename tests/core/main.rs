@@ -13,6 +13,7 @@ mod world;
 mod coming_back;
 mod config;
 mod control;
+mod deploy;
 mod discovery;
 mod drain;
 mod faults;

@@ -102,3 +102,18 @@ fn neither_timeouts_nor_a_few_failing_answers_are_a_restart() {
         assert_eq!((sidecar.phase() == "serving", sidecar.is_registered()), (restarts, restarts), "after {span}");
     }
 }
+
+#[test]
+fn the_app_is_ready_only_while_the_clusters_of_connects_to_accept_a_connection() {
+    let mut sidecar = Sidecar::new(json!({ "readiness": { "cluster": "hooks", "connects_to": ["admin", "app"] } }));
+    sidecar.outside.app_is_stopped = true;
+    sidecar.run(2000);
+    let status = sidecar.status();
+    assert_eq!(status["phase"], "starting");
+    assert_eq!(status["readiness"]["last_error"], "cluster \"app\": connection refused");
+    // Any answer shows a listener.
+    (sidecar.outside.app_is_stopped, sidecar.outside.app_is_down) = (false, true);
+    assert!(sidecar.run_to("serving") < 250);
+    sidecar.outside.app_is_stopped = true;
+    sidecar.run_to("unready");
+}

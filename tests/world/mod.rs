@@ -240,7 +240,7 @@ impl World {
                 let visit = self.stream(id).visit.clone();
                 Box::new(move || {
                     let mut node = node.borrow_mut();
-                    Some(if node.admit_at_once(id) {
+                    Some(if node.admit_at_once(id).is_some() {
                         Verdict::Pass
                     } else {
                         node.on_request(id, &Arrival(&visit, now))
@@ -290,6 +290,9 @@ impl World {
 
     fn apply(&mut self, id: StreamId, verdict: Verdict) {
         let stream = &mut self.streams[id as usize];
+        if let Some(node) = self.contexts[stream.node].node.as_ref().filter(|_| verdict.may_reach_app()) {
+            stream.app = Some(node.borrow().app_for(id));
+        }
         stream.obey(verdict, self.now);
         self.judged.push(id);
         match stream.state {

@@ -45,7 +45,7 @@ impl Fate {
     }
 }
 
-/// A registry's clusters begin with its kind. The others are `app`, `siblings`, `admin` and `hooks`.
+/// A registry's clusters begin with its kind. The others are `app`, `app_second`, `siblings`, `admin` and `hooks`.
 pub struct Outside {
     pub nacos: Registry,
     pub eureka: Registry,
@@ -56,6 +56,7 @@ pub struct Outside {
     pub app_is_down: bool,
     /// It refuses connections.
     pub app_is_stopped: bool,
+    pub second_app_is_stopped: bool,
     /// The runtime flag `lameduck.drain`.
     pub flag_is_set: bool,
     /// The ports in Envoy's cluster of siblings.
@@ -73,6 +74,7 @@ impl Default for Outside {
             stopped_clusters: Vec::new(),
             app_is_down: false,
             app_is_stopped: false,
+            second_app_is_stopped: true,
             flag_is_set: false,
             known_siblings: Vec::new(),
             closed_siblings: Vec::new(),
@@ -114,11 +116,13 @@ impl Outside {
             "siblings" => reply(if self.has_open_sibling() { 204 } else { 503 }, ""),
             "app" if self.app_is_stopped => refusal(),
             "app" => reply(if self.app_is_down { 503 } else { 200 }, ""),
+            "app_second" if self.second_app_is_stopped => refusal(),
+            "app_second" => reply(200, ""),
             "admin" => {
                 let flag = self.flag_is_set;
                 reply(200, format!(r#"{{"layers":[],"entries":{{"lameduck.drain":{{"final_value":"{flag}"}}}}}}"#))
             }
-            "hooks" => reply(if call.path.starts_with("/failing") { 500 } else { 200 }, ""),
+            "hooks" | "hooks_second" => reply(if call.path.starts_with("/failing") { 500 } else { 200 }, ""),
             _ => Err(lameduck::http::Failure::UnknownCluster),
         }
     }

@@ -2,6 +2,7 @@
 
 use lameduck::Millis;
 use lameduck::http::{Answer, ReplyHead, Request, StreamId, Verdict};
+use lameduck::phase::Side;
 use serde_json::Value;
 
 use super::NodeId;
@@ -123,6 +124,8 @@ pub struct Stream {
     pub state: State,
     /// When it entered that state.
     pub since: Millis,
+    /// The app that it was let in to.
+    pub app: Option<Side>,
     /// Whether the app's reply got `x-lameduck: leaving`.
     pub is_marked_leaving: bool,
     /// Each look of the gate at one relayed request is a stream of its own.
@@ -133,7 +136,17 @@ pub struct Stream {
 impl Stream {
     pub(super) fn new(node: NodeId, visit: Visit, now: Millis) -> Self {
         let (state, first_look, second_look) = (State::Arriving, None, None);
-        Self { node, visit, arrived_at: now, state, since: now, is_marked_leaving: false, first_look, second_look }
+        Self {
+            node,
+            visit,
+            arrived_at: now,
+            state,
+            since: now,
+            app: None,
+            is_marked_leaving: false,
+            first_look,
+            second_look,
+        }
     }
 
     pub fn is_open(&self) -> bool {
