@@ -166,7 +166,10 @@ static_resources:
         max_requests: 100000
         retry_budget: {budget_percent: {value: 100}, min_retry_concurrency: 4096}
     outlier_detection:
-      consecutive_5xx: 1
+      split_external_local_origin_errors: true
+      consecutive_local_origin_failure: 1
+      enforcing_consecutive_5xx: 0
+      enforcing_local_origin_success_rate: 0
       max_ejection_percent: 99
       base_ejection_time: 2s
       max_ejection_time: 2s
@@ -202,9 +205,6 @@ static_resources:
         - name: envoy.filters.http.upstream_codec
           typed_config:
             "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
-        outlier_detection:
-          error_matcher:
-            http_response_headers_match: {headers: [{name: x-lameduck-refused, present_match: true}]}
   -
     # The instances of the service that has this name in the registry.
     name: payments
@@ -248,7 +248,10 @@ static_resources:
         max_requests: 100000
         retry_budget: {budget_percent: {value: 100}, min_retry_concurrency: 4096}
     outlier_detection:
-      consecutive_5xx: 1
+      split_external_local_origin_errors: true
+      consecutive_local_origin_failure: 1
+      enforcing_consecutive_5xx: 0
+      enforcing_local_origin_success_rate: 0
       max_ejection_percent: 99
       base_ejection_time: 2s
       max_ejection_time: 2s
@@ -284,9 +287,6 @@ static_resources:
         - name: envoy.filters.http.upstream_codec
           typed_config:
             "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
-        outlier_detection:
-          error_matcher:
-            http_response_headers_match: {headers: [{name: x-lameduck-refused, present_match: true}]}
   -
     # Each service holds one poll, and the default limit is 1,024.
     name: discovery

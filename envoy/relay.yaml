@@ -64,6 +64,7 @@ static_resources:
                   append_action: OVERWRITE_IF_EXISTS_OR_ADD
               - {remove: x-lameduck-refused}
               - {remove: x-lameduck-hop-refused}
+              - {remove: x-lameduck-app}
               - {remove: x-lameduck-relay}
               - {remove: x-lameduck-waiting}
           local_reply_config:
@@ -73,7 +74,7 @@ static_resources:
               - {header: {key: x-lameduck-refused, value: unreachable}}
               - {header: {key: retry-after, value: "1"}}
           route_config:
-            request_headers_to_remove: [x-lameduck-relay, x-lameduck-service]
+            request_headers_to_remove: [x-lameduck-relay, x-lameduck-service, x-lameduck-app]
             virtual_hosts:
             - name: app
               domains: ["*"]
@@ -457,7 +458,7 @@ static_resources:
               - {header: {key: retry-after, value: "1"}}
               - {header: {key: x-lameduck-hop-refused, value: unreachable}}
           route_config:
-            request_headers_to_remove: [x-lameduck-relay, x-lameduck-waiting, x-lameduck-peer]
+            request_headers_to_remove: [x-lameduck-relay, x-lameduck-waiting, x-lameduck-peer, x-lameduck-app]
             virtual_hosts:
             - name: siblings_or_app
               domains: ["*"]
@@ -901,7 +902,10 @@ static_resources:
         max_requests: 100000
         max_retries: 100000
     outlier_detection:
-      consecutive_5xx: 1
+      split_external_local_origin_errors: true
+      consecutive_local_origin_failure: 1
+      enforcing_consecutive_5xx: 0
+      enforcing_local_origin_success_rate: 0
       max_ejection_percent: 99
       base_ejection_time: 2s
       max_ejection_time: 2s
@@ -937,9 +941,6 @@ static_resources:
         - name: envoy.filters.http.upstream_codec
           typed_config:
             "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
-        outlier_detection:
-          error_matcher:
-            http_response_headers_match: {headers: [{name: x-lameduck-refused, present_match: true}]}
   -
     # Envoy's way to its own control listener.
     name: control

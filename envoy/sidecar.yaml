@@ -56,8 +56,9 @@ static_resources:
                   append_action: OVERWRITE_IF_EXISTS_OR_ADD
               - {remove: x-lameduck-refused}
               - {remove: x-lameduck-hop-refused}
+              - {remove: x-lameduck-app}
           route_config:
-            request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed, x-lameduck-service]
+            request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed, x-lameduck-service, x-lameduck-app]
             virtual_hosts:
             - name: app
               domains: ["*"]

@@ -9,6 +9,7 @@ use lameduck::config::{ProbeKind, Readiness};
 use lameduck::http::{Call, Reply};
 use lameduck::registry::{Host, Instance, Kind, Server};
 use lameduck::status::Status;
+use lameduck_cli::outcome::wrong_path_advice;
 use lameduck_cli::plan::Plan;
 use lameduck_cli::settings::Flags;
 use lameduck_cli::spring::registration_switch;
@@ -17,13 +18,12 @@ use crate::callouts::{Caller, address, entries};
 use crate::console::print_table;
 use crate::control::Control;
 use crate::remote::status::masks;
-use crate::run::advice::not_found;
 use Finding::{Fail, Pass, Warn};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The time that the platform gives between its stop signal and SIGKILL, such as 30s
-    #[arg(long, env = "LAMEDUCK_GRACE", value_parser = crate::parse_duration)]
+    #[arg(long, env = "LAMEDUCK_GRACE", value_parser = crate::duration::parse)]
     grace: Option<Duration>,
     #[command(flatten)]
     flags: Flags,
@@ -174,7 +174,7 @@ fn http_probe(caller: &Caller, readiness: &Readiness) -> Finding {
             Err(error) => Fail(format!("{error:#}")),
         };
     }
-    Fail(not_found(readiness.paths()))
+    Fail(wrong_path_advice(readiness.paths()))
 }
 
 fn reported_outage(body: &[u8]) -> Option<&'static str> {

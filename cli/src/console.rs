@@ -2,10 +2,69 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::OnceLock;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::Duration;
 
-/// One line on standard error, in one write so that the app's output cannot split it.
+use indicatif::{ProgressBar, ProgressStyle};
+
+/// While nobody reads standard error, lines beyond these are dropped.
+const QUEUED_LINES: usize = 4096;
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+
+enum Queued {
+    Line(String),
+    /// It is dropped once the lines before it are written.
+    Mark(#[expect(dead_code, reason = "its end is the signal")] SyncSender<()>),
+}
+
+static QUEUE: OnceLock<SyncSender<Queued>> = OnceLock::new();
+
+/// From now on a thread writes to standard error, so that a full pipe cannot hold a stop up.
+pub fn never_block() {
+    let (queue, queued) = sync_channel(QUEUED_LINES);
+    std::thread::spawn(move || {
+        for item in queued {
+            if let Queued::Line(line) = item {
+                write_now(&line);
+            }
+        }
+    });
+    _ = QUEUE.set(queue);
+}
+
+/// Call it before the program ends.
+pub fn flush() {
+    let (mark, passed) = sync_channel(0);
+    if QUEUE.get().is_some_and(|queue| queue.try_send(Queued::Mark(mark)).is_ok()) {
+        _ = passed.recv_timeout(FLUSH_PATIENCE);
+    }
+}
+
 pub fn say(message: impl Display) {
-    _ = std::io::stderr().write_all(format!("lameduck: {message}\n").as_bytes());
+    write_line(format!("lameduck: {message}"));
+}
+
+/// One line on standard error.
+pub fn write_line(line: String) {
+    match QUEUE.get() {
+        Some(queue) => _ = queue.try_send(Queued::Line(line)),
+        None => write_now(&line),
+    }
+}
+
+/// In one write, so that the app's output cannot split it.
+fn write_now(line: &str) {
+    _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// It shows only on a terminal.
+pub fn spinner() -> anyhow::Result<ProgressBar> {
+    let spinner = ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {wide_msg}")?);
+    if !spinner.is_hidden() {
+        spinner.enable_steady_tick(Duration::from_millis(100));
+    }
+    Ok(spinner)
 }
 
 pub fn print(line: impl Display) {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use lameduck::phase::Phase;
-use lameduck::status::{DrainOutcome, Status};
+use lameduck::status::Status;
 use serde::Deserialize;
 use ureq::http::Request;
 
@@ -43,8 +43,8 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub fn is_conflict(error: &anyhow::Error) -> bool {
-        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.code == 409)
+    pub fn is_conflict(&self) -> bool {
+        self.code == 409
     }
 }
 
@@ -70,8 +70,10 @@ impl Control {
         Self::new(&format!("http://127.0.0.1:{port}"), token)
     }
 
-    pub fn port(&self) -> Option<u16> {
-        self.url.parse::<ureq::http::Uri>().ok()?.port_u16()
+    /// `None` unless it is on this machine's loopback.
+    pub fn local_port(&self) -> Option<u16> {
+        let url = self.url.parse::<ureq::http::Uri>().ok()?;
+        url.port_u16().filter(|_| ["127.0.0.1", "localhost", "[::1]"].contains(&url.host().unwrap_or_default()))
     }
 
     pub fn health(&self) -> Result<Health> {
@@ -96,7 +98,11 @@ impl Control {
     }
 
     pub fn status(&self) -> Result<Status> {
-        self.call("GET", "/status", BRIEF)
+        self.get("/status", BRIEF)
+    }
+
+    pub fn get(&self, path: &str, timeout: Duration) -> Result<Status> {
+        self.call("GET", path, timeout)
     }
 
     /// With the fields that only a newer module knows.
@@ -109,9 +115,15 @@ impl Control {
     }
 
     pub fn drain(&self, until: Milestone) -> Result<Status> {
+        self.drain_within(until, None)
+    }
+
+    pub fn drain_within(&self, until: Milestone, within: Option<Duration>) -> Result<Status> {
+        let until = if until == Milestone::Proxy { "proxy" } else { "app" };
+        let within = within.map(|within| format!("&within={}ms", within.as_millis())).unwrap_or_default();
         // The drain runs from this call on, which also tells how long the next may take.
-        let begun = self.post("/drain?wait=false")?;
-        self.post_within_budget(if until == Milestone::Proxy { "/drain?until=proxy" } else { "/drain" }, &begun)
+        let begun = self.post(&format!("/drain?until={until}{within}&wait=false"))?;
+        self.post_within_budget(&format!("/drain?until={until}{within}"), &begun)
     }
 
     /// For a call whose answer waits for a departure.
@@ -156,31 +168,5 @@ impl Control {
 
     fn stranger(&self) -> anyhow::Error {
         anyhow!("{} is not lameduck's control API; give --control-port", self.url)
-    }
-}
-
-/// What went wrong in a drain that has ended.
-pub fn losses(status: &Status) -> Vec<String> {
-    let listed = status.drain.iter().filter(|drain| !drain.deregistered);
-    let listed = listed.map(|_| "the registry has not confirmed the removal, so callers may still be sent here".into());
-    cut_requests(status).into_iter().chain(listed).collect()
-}
-
-pub fn cut_requests(status: &Status) -> Option<String> {
-    let drain = status.drain.as_ref().filter(|drain| drain.outcome == Some(DrainOutcome::Timeout))?;
-    Some(format!("drain.timeout ran out, and {} requests were cut", drain.cut))
-}
-
-/// Why `/health` does not answer 200.
-pub fn obstacle(status: &Status) -> String {
-    let registry_error =
-        status.registry.as_ref().and_then(|registry| registry.cause.as_deref().or(registry.last_error.as_deref()));
-    match (status.phase, &status.readiness) {
-        (phase, _) if phase.is_departing() => format!("it is {}; `lameduck resume` brings it back", phase.name()),
-        (Phase::Serving, _) => format!("callers cannot find it: {}", registry_error.unwrap_or("it is not listed yet")),
-        (_, Some(probe)) => {
-            format!("the probe has not passed: {}", probe.last_error.as_deref().unwrap_or("no answer yet"))
-        }
-        (_, None) => "it waits for `lameduck ready`".into(),
     }
 }

@@ -12,3 +12,9 @@ pub mod settings;
 pub mod plan;
 
 pub mod render;
+
+pub mod outcome;
+
+pub mod release;
+
+pub mod supervisor;

@@ -5,15 +5,16 @@ mod check;
 mod config;
 mod console;
 mod control;
+mod duration;
 mod hook;
 mod inject;
 mod instances;
+mod orders;
 mod remote;
 mod resolver;
 mod run;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
@@ -42,7 +43,7 @@ enum Command {
     #[command(hide = true, subcommand)]
     Hook(hook::Hook),
     #[command(hide = true)]
-    Guard { group: i32 },
+    Guard(run::group::Cleanup),
 }
 
 fn main() -> ExitCode {
@@ -52,19 +53,15 @@ fn main() -> ExitCode {
         Command::Remote(command) => Ok(remote::act(&command)),
         Command::Check(arguments) => check::check(&arguments),
         Command::Instances(arguments) => instances::list(&arguments),
-        Command::Guard { group } => Ok(run::group::guard(group)),
+        Command::Guard(cleanup) => Ok(run::group::guard(&cleanup)),
         Command::Inject(arguments) => inject::inject(&arguments),
         Command::Hook(hook) => hook::run(&hook),
         Command::Config(arguments) => config::print(&arguments),
     };
-    outcome.unwrap_or_else(|error| {
+    let code = outcome.unwrap_or_else(|error| {
         console::say(format_args!("{error:#}"));
         ExitCode::FAILURE
-    })
-}
-
-/// A bare number means seconds, as it does to the shell scripts and to Kubernetes.
-fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.trim().parse().map(|seconds: u32| Duration::from_secs(seconds.into()));
-    seconds.or_else(|_| humantime::parse_duration(text)).map_err(|_| "takes a duration such as 30s or 2m")
+    });
+    console::flush();
+    code
 }

@@ -38,14 +38,23 @@ pub(super) fn configure(inputs: Inputs, cover: Cover, callouts: &mut Callouts, n
         Some(Value::Null) => gate["readiness"] = Value::Null,
         _ => callouts.complete_probe(&mut gate["readiness"]),
     }
+    // A probe of another port says nothing of the one that callers are led to.
+    let probed = callouts.clusters.iter().find(|cluster| gate["readiness"]["cluster"] == cluster.name);
+    let is_elsewhere =
+        probed.is_some_and(|probed| !probed.address.is_local() || probed.address.port != callouts.app.port);
+    if is_elsewhere && inputs.platform.mesh().is_none() && gate["readiness"]["connects_to"].is_null() {
+        gate["readiness"]["connects_to"] = json!(["app"]);
+    }
     callouts.complete_hooks(&mut gate["hooks"])?;
     // Under Istio these would close the app's outbound connections too.
     if inputs.platform.mesh().is_none() {
         close_connections_on_leaving(&mut gate["hooks"]);
     }
-    // Elsewhere Envoy's hot restart is off, which spares the filter a call each second.
-    if matches!(inputs.platform, Platform::OwnEnvoy) {
-        gate["hot_restart"] = json!({ "cluster": "control" });
+    match inputs.platform {
+        Platform::OwnEnvoy => gate["hot_restart"] = json!({ "cluster": "control" }),
+        // `run` says when a new Envoy is coming, which spares the filter a call each second.
+        Platform::Run { .. } => gate["hot_restart"] = json!({ "cluster": "control", "on_demand": true }),
+        Platform::Sidecar(_) | Platform::Istio(..) => {}
     }
     Ok(gate)
 }

@@ -14,6 +14,7 @@ mod platform;
 mod ports;
 mod registries;
 mod relay;
+mod second_app;
 mod secrets;
 
 use std::collections::BTreeMap;
@@ -25,7 +26,7 @@ use lameduck::config::{Config, Surroundings};
 use lameduck::registry::Kind;
 use serde_json::{Value, json};
 
-use crate::settings::{Environment, Flags, Route, Setting, Settings, variables_in};
+use crate::settings::{Environment, Flags, Route, Setting, Settings, literal, variables_in};
 pub use clusters::Cluster;
 pub use control::ControlApi;
 use draft::Draft;
@@ -33,6 +34,7 @@ use inputs::Inputs;
 pub use platform::{Mesh, Platform, Pod};
 pub use ports::{GatedPort, Ports};
 pub use relay::{Relay, Siblings};
+pub use second_app::{AppPort, SECOND, SparePorts};
 use secrets::Secrets;
 pub use secrets::WrittenSecret;
 
@@ -45,6 +47,8 @@ pub struct Plan {
     pub service_ids: Vec<String>,
     pub bind: IpAddr,
     pub ports: Ports,
+    /// Every port of the app, the main one first. Its two sides differ once there is a second app.
+    pub app_ports: Vec<AppPort>,
     pub registries: Vec<Kind>,
     /// What the filter calls, beyond the clusters that Envoy has anyway.
     pub clusters: Vec<Cluster>,
@@ -130,6 +134,7 @@ impl Plan {
             service: service.and_then(|name| environment.fill(&name).ok()),
             service_ids,
             bind,
+            app_ports: ports.gated.iter().map(|it| AppPort { name: it.port, sides: [it.app.port; 2] }).collect(),
             ports,
             registries: registries.iter().map(|registry| registry.kind).collect(),
             clusters,
@@ -149,6 +154,17 @@ impl Plan {
             warnings,
             platform,
         })
+    }
+
+    /// For `run` with an app, which can then deploy.
+    pub fn add_second_app(&mut self, spare: &SparePorts) -> Result<()> {
+        self.app_ports = second_app::add(&mut self.ports, &mut self.clusters, &mut self.filter, spare)?;
+        // Only the gate knows which app serves, so no request can go past it.
+        if let Some(relay) = self.relay.as_mut().filter(|relay| !relay.bypass.is_empty()) {
+            self.filter["gate"]["bypass"] = relay.bypass.iter().map(|prefix| literal(prefix)).collect();
+            relay.bypass_skips_gate = false;
+        }
+        Ok(())
     }
 
     pub fn is_gateway(&self) -> bool {

@@ -22,6 +22,8 @@ pub struct GatedPort {
     /// What callers dial. Where it is captured, it is the app's own.
     pub port: u16,
     pub app: Address,
+    /// Where a deploy starts the next app.
+    pub second_app: Option<Address>,
     /// The name of Envoy's listener.
     pub listener: String,
     /// The name of the app's cluster.
@@ -42,8 +44,13 @@ impl Ports {
         let is_captured = platform.mesh().is_some();
         let app = settings.app_port.get(environment)?.unwrap_or(8081);
         let port = if is_captured { app } else { settings.port.get(environment)?.unwrap_or(8080) };
-        let mut gated =
-            vec![GatedPort { port, app: Address::loopback(app), listener: "traffic".into(), cluster: "app".into() }];
+        let mut gated = vec![GatedPort {
+            port,
+            app: Address::loopback(app),
+            second_app: None,
+            listener: "traffic".into(),
+            cluster: "app".into(),
+        }];
         for further in settings.also_port.all(environment)? {
             if is_captured && gated.iter().any(|gated| gated.port == further.app) {
                 continue;
@@ -53,7 +60,7 @@ impl Ports {
                 format!("{}: takes the callers' port and the app's, such as 9090:9091", settings.also_port)
             })?;
             let (listener, cluster) = (format!("traffic_{port}"), format!("app_{}", further.app));
-            gated.push(GatedPort { port, app: Address::loopback(further.app), listener, cluster });
+            gated.push(GatedPort { port, app: Address::loopback(further.app), second_app: None, listener, cluster });
         }
         let ports = Self {
             gated,

@@ -19,6 +19,8 @@ pub struct Relay {
     pub siblings: Siblings,
     /// The path prefixes that ask about this app, so that no sibling may answer them.
     pub bypass: Vec<String>,
+    /// Whether the routes take them past the gate, which then need not read every request's path.
+    pub bypass_skips_gate: bool,
 }
 
 pub enum Siblings {
@@ -103,17 +105,16 @@ pub(super) fn fit_to_routes(
         );
         config.relay.cluster.0 = clusters.get(&ports.main().port).cloned().unwrap_or_default();
         relay["cluster"] = json!(config.relay.cluster.0);
-        return Ok(Relay { siblings, bypass: Vec::new() });
+        return Ok(Relay { siblings, bypass: Vec::new(), bypass_skips_gate: false });
     }
     json_patch::merge(relay, &json!({ "second_look": true, "retry_buffer_mib": retry_buffer_mib }));
     (config.relay.second_look.0, config.relay.retry_buffer_mib.0) = (true, retry_buffer_mib);
 
-    // The routes take these paths past the gate, which then need not read every request's path.
     let written = items(gate["gate"]["bypass"].take());
     let is_left_to_pod = |prefix: &&str| inputs.environment.leaves_to_pod(prefix);
     let prefixes = written.iter().filter_map(Value::as_str).filter(|prefix| !is_left_to_pod(prefix));
     let bypass: Result<_> = prefixes.map(|prefix| bypass_prefix(prefix, inputs.environment)).collect();
-    Ok(Relay { siblings, bypass: bypass.context("gate.bypass")? })
+    Ok(Relay { siblings, bypass: bypass.context("gate.bypass")?, bypass_skips_gate: true })
 }
 
 fn bypass_prefix(written: &str, environment: &Environment) -> Result<String> {

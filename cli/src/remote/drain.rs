@@ -5,13 +5,14 @@ use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use lameduck::status::Status;
+use lameduck_cli::outcome::drain_problems;
 
-use super::Target;
 use super::status::{counts, late_callers};
-use crate::console::{print, say};
-use crate::control::{Control, Milestone, losses};
+use super::target::Target;
+use crate::console::{print, say, spinner};
+use crate::control::{Control, Milestone};
 
 const REFRESH: Duration = Duration::from_millis(250);
 
@@ -30,10 +31,8 @@ pub fn drain(arguments: &Arguments) -> Result<ExitCode> {
     let caller = control.clone();
     std::thread::spawn(move || _ = finished.send(caller.drain(until)));
 
-    let (asked_at, progress) = (Instant::now(), ProgressBar::new_spinner());
-    progress.set_style(ProgressStyle::with_template("{spinner} {wide_msg}")?);
+    let (asked_at, progress) = (Instant::now(), spinner()?);
     if !progress.is_hidden() {
-        progress.enable_steady_tick(Duration::from_millis(100));
         let progress = progress.clone();
         std::thread::spawn(move || show_progress(&control, until, asked_at, &progress));
     }
@@ -43,9 +42,9 @@ pub fn drain(arguments: &Arguments) -> Result<ExitCode> {
     let status = outcome??;
     let counts = status.drain.as_ref().map(counts).unwrap_or_default();
     print(format_args!("drained in {:.1} s: {counts}", asked_at.elapsed().as_secs_f64()));
-    let losses = losses(&status);
-    losses.iter().for_each(say);
-    Ok(if losses.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let problems = drain_problems(&status);
+    problems.iter().for_each(say);
+    Ok(if problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn show_progress(control: &Control, until: Milestone, asked_at: Instant, progress: &ProgressBar) {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use lameduck::status::{DrainOutcome, DrainStatus, RegistryStatus, Status};
+use lameduck_cli::outcome::{describe_losses, obstacle};
 use serde_json::json;
 
-use super::Target;
+use super::target::Target;
 use crate::console::{print, print_table};
-use crate::control::obstacle;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -19,7 +19,7 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     /// First wait up to this long for the instance to become callable, such as 120s
-    #[arg(long, value_parser = crate::parse_duration, value_name = "DURATION")]
+    #[arg(long, value_parser = crate::duration::parse, value_name = "DURATION")]
     wait: Option<Duration>,
 }
 
@@ -60,6 +60,10 @@ fn rows(status: &Status, is_callable: bool) -> Vec<[String; 2]> {
         ));
         rows.extend(late_callers(drain).map(|callers| ("late callers", callers)));
     }
+    rows.extend(describe_losses(&status.losses).map(|losses| ("losses", losses)));
+    rows.extend(
+        (status.proxy_restarts > 0).then(|| ("Envoy", format!("started again {} times", status.proxy_restarts))),
+    );
     for hook in &status.hooks.failed {
         let error = hook.error.as_deref().unwrap_or_default();
         rows.push(("failed hook", format!("{} {}: {error}", hook.phase.name(), hook.path)));

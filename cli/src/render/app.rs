@@ -4,14 +4,16 @@ use serde_json::{Value, json};
 
 use super::bootstrap::{Part, with};
 use super::clusters::{by_dns, carrying, endpoint, same_protocol};
-use super::headers::{PEER, PEER_ADDRESS, add, any_path, append_caller, matches};
+use super::headers::{APP, PEER, PEER_ADDRESS, add, any_path, append_caller, is_present, matches};
 use crate::address::Address;
-use crate::plan::GatedPort;
+use crate::plan::{GatedPort, SECOND};
 
 pub struct App<'a> {
     pub address: &'a Address,
     /// The name of its cluster, from which those of its other clusters are made.
     pub name: String,
+    /// What a request for it must have.
+    pub only: Vec<Value>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -21,9 +23,12 @@ pub enum Caller {
 }
 
 impl<'a> App<'a> {
-    /// `suffix` tells its clusters from those of another app behind the same port.
-    pub fn new(port: &GatedPort, address: &'a Address, suffix: &str) -> Self {
-        Self { address, name: format!("{}{suffix}", port.cluster) }
+    /// Those behind a port. The first app takes every request that is left, so it comes last.
+    pub fn all(port: &'a GatedPort) -> Vec<Self> {
+        let first = Self { address: &port.app, name: port.cluster.clone(), only: Vec::new() };
+        let name = format!("{}{SECOND}", port.cluster);
+        let second = port.second_app.as_ref().map(|address| Self { address, name, only: vec![is_present(APP)] });
+        second.into_iter().chain([first]).collect()
     }
 
     pub fn cluster_for(&self, caller: Caller) -> String {

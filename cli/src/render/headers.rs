@@ -13,6 +13,8 @@ pub const RELAYED: &str = "x-lameduck-relayed";
 /// The service that the sender means.
 pub const SERVICE: &str = "x-lameduck-service";
 pub const IDENTIFY: &str = "x-lameduck-identify";
+/// The gate has chosen the second app of a deploy.
+pub const APP: &str = "x-lameduck-app";
 /// In a reply: no app has seen the request.
 pub const REFUSED: &str = "x-lameduck-refused";
 /// The same, inside one Envoy.

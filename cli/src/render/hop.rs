@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::app::{self, App, to_cluster};
 use super::bootstrap::{Part, with};
 use super::clusters::{self, assignment, by_dns, carrying, no_limits, same_protocol};
-use super::headers::{HOP_REFUSED, PEER, REFUSED, RELAY, RELAYED, WAITING, add, any_path, append, is_present};
+use super::headers::{APP, HOP_REFUSED, PEER, REFUSED, RELAY, RELAYED, WAITING, add, any_path, append, is_present};
 use super::instances;
 use super::listener::{listener, router, transparent, virtual_host};
 use super::retry::{self, Tries};
@@ -32,7 +32,7 @@ pub fn second_look(plan: &Plan, to_app: Vec<Value>, gate: Value) -> Part {
     let routes = [vec![to_siblings(&[is_present(RELAY)])], to_app].concat();
     let host =
         virtual_host("siblings_or_app", json!({ "request_body_buffer_limit": plan.retry_buffer, "routes": routes }));
-    let routes = with(json!({ "request_headers_to_remove": [RELAY, WAITING, PEER] }), host);
+    let routes = with(json!({ "request_headers_to_remove": [RELAY, WAITING, PEER, APP] }), host);
     // Envoy sees a caller leave only once it has read the whole body, and 1.36 holds no more of one than this.
     let buffer = json!({ "per_connection_buffer_limit_bytes": plan.retry_buffer });
     Part {
@@ -50,7 +50,7 @@ pub fn to_app(app: &App) -> Vec<Value> {
             "route": app.action(caller),
         })
     };
-    app::routes(&[], keys)
+    app::routes(&app.only, keys)
 }
 
 fn to_siblings(only: &[Value]) -> Value {

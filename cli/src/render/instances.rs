@@ -17,9 +17,13 @@ pub fn cluster(name: &str, limits: Value, source: Value) -> Value {
         // An instance's Envoy accepts at once however busy its app is, and a failed connect is tried elsewhere.
         "connect_timeout": "1s",
         "circuit_breakers": limits,
-        // One refusal or failed connection takes an instance out for 2 s, unless it is the last.
+        // One failed connection takes an instance out for 2 s, unless it is the last. A refusal does not: an instance that
+        // has just come back would still be out when the next one closes.
         "outlier_detection": {
-            "consecutive_5xx": 1,
+            "split_external_local_origin_errors": true,
+            "consecutive_local_origin_failure": 1,
+            "enforcing_consecutive_5xx": 0,
+            "enforcing_local_origin_success_rate": 0,
             "max_ejection_percent": 99,
             "base_ejection_time": "2s",
             "max_ejection_time": "2s",
@@ -36,8 +40,6 @@ fn protocol() -> Value {
     let name_the_service = json!([{ "remove": SERVICE }, { "append": append(SERVICE, SERVICE_OF_ENTRY) }]);
     same_protocol(json!({
         "http_filters": mutating(json!({ "request_mutations": name_the_service })),
-        // Of all replies, only a refusal counts against an instance. An app's own errors do not.
-        "outlier_detection": { "error_matcher": { "http_response_headers_match": { "headers": [is_present(REFUSED)] } } },
         "common_http_protocol_options": {
             "idle_timeout": "0.4s",
             // New requests then leave a connection whose peer has vanished. Pings would cut open ones when they are late.

@@ -9,35 +9,41 @@ use super::headers::{HOP_REFUSED, PEER, REFUSED, RELAY, RELAYED, WAITING, add, a
 use super::headers::{equals, is_present};
 use super::plugin::no_gate;
 use super::{hop, retry};
-use crate::plan::Plan;
+use crate::plan::{Plan, Relay};
 
 /// For the requests that the gate has marked: those that a cold app is spared, and those of a closed gate.
-pub fn away_from_app(plan: &Plan, app: &App) -> [Value; 2] {
-    let spared = to(Caller::Remote, &format!("hop_then_{}", app.name), Some(retry::back_to_the_app()));
-    let buffered = |header| json!({ "match": any_path(&[header]), "request_body_buffer_limit": plan.retry_buffer });
+pub fn away_from_apps(plan: &Plan, apps: &[App]) -> Vec<Value> {
+    let buffered =
+        |headers: &[Value]| json!({ "match": any_path(headers), "request_body_buffer_limit": plan.retry_buffer });
+    let spared = |app: &App| {
+        let keys = to(Caller::Remote, &format!("hop_then_{}", app.name), Some(retry::back_to_the_app()));
+        with(buffered(&[&[equals(RELAY, "warmup")], &app.only[..]].concat()), keys)
+    };
     // Each time that no sibling takes the request, the gate sees it again.
     let closed = json!({
         "request_headers_to_add": [append_caller(), append(WAITING, &format!("%REQ({RELAY})%"))],
         "route": with(to_cluster(hop::SECOND_LOOK), json!({ "retry_policy": retry::until_the_gate_gives_up() })),
     });
-    [with(buffered(equals(RELAY, "warmup")), spared), with(buffered(is_present(RELAY)), closed)]
+    apps.iter().map(spared).chain([with(buffered(&[is_present(RELAY)]), closed)]).collect()
 }
 
-pub fn to_app(app: &App, bypass: &[String]) -> Vec<Value> {
+pub fn to_app(app: &App, relay: &Relay) -> Vec<Value> {
     let uncovered = |caller| to(caller, &app.cluster_for(caller), None);
+    let matching = |headers: &[Value]| any_path(&[&app.only, headers].concat());
     let mut routes = Vec::new();
-    for prefix in bypass {
+    for prefix in &relay.bypass {
         routes.extend([Caller::Local, Caller::Remote].map(|caller| {
-            let matched = with(any_path(&caller.matchers()), json!({ "prefix": prefix }));
-            with(json!({ "match": matched, "typed_per_filter_config": no_gate() }), uncovered(caller))
+            let matched = with(matching(&caller.matchers()), json!({ "prefix": prefix }));
+            let keys = json!({ "match": matched, "typed_per_filter_config": relay.bypass_skips_gate.then(no_gate) });
+            with(with(json!({}), keys), uncovered(caller))
         }));
     }
     // A sibling sent these, and will itself try another if the app has crashed.
     let stream =
-        json!({ "name": "lameduck_stream_relayed", "match": any_path(&[is_present(RELAYED), is_event_stream()]) });
-    let other = json!({ "match": any_path(&[is_present(RELAYED)]) });
+        json!({ "name": "lameduck_stream_relayed", "match": matching(&[is_present(RELAYED), is_event_stream()]) });
+    let other = json!({ "match": matching(&[is_present(RELAYED)]) });
     routes.extend([stream, other].map(|route| with(route, uncovered(Caller::Remote))));
-    routes.extend(app::routes(&[], |caller| to(caller, &then_hop(app, caller), Some(retry::crash_cover()))));
+    routes.extend(app::routes(&app.only, |caller| to(caller, &then_hop(app, caller), Some(retry::crash_cover()))));
     routes
 }
 

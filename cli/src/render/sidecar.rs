@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::app::{self, App};
 use super::bootstrap::{Bootstrap, Part, admin, extension, how_to_change, with};
 use super::clusters::loopback;
-use super::headers::{HOP_REFUSED, PEER, PEER_ADDRESS, REFUSED, RELAY, RELAYED, SERVICE, WAITING, add, append};
+use super::headers::{APP, HOP_REFUSED, PEER, PEER_ADDRESS, REFUSED, RELAY, RELAYED, SERVICE, WAITING, add, append};
 use super::listener::{early_mutations, listener, traffic_socket, transparent, virtual_host};
 use super::{called, control, hop, instances, plugin, relay, retry};
 use crate::plan::{GatedPort, Plan, Relay};
@@ -14,18 +14,18 @@ pub fn bootstrap(plan: &Plan, module: &str) -> Bootstrap {
     let gate = plugin::gate(plan, module);
     let (mut listeners, mut clusters) = (Vec::new(), Vec::new());
     for port in &plan.ports.gated {
-        let app = App::new(port, &port.app, "");
+        let apps = App::all(port);
         let value = match &plan.relay {
-            Some(relay) => relaying(plan, relay, port, &app, &gate),
-            None => direct(plan, port, &app, &gate),
+            Some(relay) => relaying(plan, relay, port, &apps, &gate),
+            None => direct(plan, port, &apps, &gate),
         };
         listeners.push(Part { comment: "Callers dial this port, and the gate decides what reaches the app.", value });
-        clusters.extend(app.clusters());
+        clusters.extend(apps.iter().flat_map(App::clusters));
     }
     if let Some(relay) = &plan.relay {
-        let app = App::new(plan.ports.main(), &plan.ports.main().app, "");
-        listeners.extend([hop::hop(plan), hop::second_look(plan, hop::to_app(&app), gate)]);
-        clusters.extend(relay::clusters(&app).into_iter().chain(hop::clusters(&relay.siblings)));
+        let apps = App::all(plan.ports.main());
+        listeners.extend([hop::hop(plan), hop::second_look(plan, apps.iter().flat_map(hop::to_app).collect(), gate)]);
+        clusters.extend(apps.iter().flat_map(relay::clusters).chain(hop::clusters(&relay.siblings)));
     }
     listeners.push(control::control(plan, module));
     listeners.extend(control::metrics(plan, &[control::health_route("control")]));
@@ -40,31 +40,33 @@ pub fn bootstrap(plan: &Plan, module: &str) -> Bootstrap {
     Bootstrap { header: header(plan), head: head(plan), listeners, clusters }
 }
 
-fn direct(plan: &Plan, port: &GatedPort, app: &App, gate: &Value) -> Value {
-    let to_app = app::routes(&[], |caller| {
-        json!({
-            "request_headers_to_add": caller.forwarded_for(),
-            // An app that copies a refusal from its own upstream must not make a caller send the request again.
-            "response_headers_to_remove": [REFUSED, HOP_REFUSED],
-            "route": app.action(caller),
+fn direct(plan: &Plan, port: &GatedPort, apps: &[App], gate: &Value) -> Value {
+    let to_app = |app: &App| {
+        app::routes(&app.only, |caller| {
+            json!({
+                "request_headers_to_add": caller.forwarded_for(),
+                // An app that copies a refusal from its own upstream must not make a caller send the request again.
+                "response_headers_to_remove": [REFUSED, HOP_REFUSED],
+                "route": app.action(caller),
+            })
         })
-    });
-    let routes = [instances::checks(&plan.service_ids), to_app].concat();
+    };
+    let routes = [instances::checks(&plan.service_ids), apps.iter().flat_map(to_app).collect()].concat();
     // Envoy sees the caller of a held request leave only once it has read the whole body.
     let host = virtual_host("app", json!({ "request_body_buffer_limit": plan.retry_buffer, "routes": routes }));
     let http = json!({
         "early_header_mutation_extensions": distrust_the_caller(&[]),
-        "route_config": with(json!({ "request_headers_to_remove": [PEER, RELAYED, SERVICE] }), host),
+        "route_config": with(json!({ "request_headers_to_remove": [PEER, RELAYED, SERVICE, APP] }), host),
         "http_filters": gate,
     });
     listener(&port.listener, traffic_socket(plan.bind, port.port), transparent(http))
 }
 
-fn relaying(plan: &Plan, relay: &Relay, port: &GatedPort, app: &App, gate: &Value) -> Value {
+fn relaying(plan: &Plan, relay: &Relay, port: &GatedPort, apps: &[App], gate: &Value) -> Value {
     let routes = [
         instances::checks(&plan.service_ids),
-        relay::away_from_app(plan, app).into(),
-        relay::to_app(app, &relay.bypass),
+        relay::away_from_apps(plan, apps),
+        apps.iter().flat_map(|app| relay::to_app(app, relay)).collect(),
     ];
     let host = json!({
         // The retry buffer, which would otherwise shrink with the reads.
@@ -76,7 +78,7 @@ fn relaying(plan: &Plan, relay: &Relay, port: &GatedPort, app: &App, gate: &Valu
         // Only the gate may ask for a relay.
         "early_header_mutation_extensions": distrust_the_caller(&[RELAY, WAITING]),
         "local_reply_config": retry::mark_unreachable(&["UF", "UH"], &[append("retry-after", "1")]),
-        "route_config": with(json!({ "request_headers_to_remove": [RELAY, SERVICE] }), virtual_host("app", host)),
+        "route_config": with(json!({ "request_headers_to_remove": [RELAY, SERVICE, APP] }), virtual_host("app", host)),
         "http_filters": gate,
     });
     // Small reads, so that a fast upload cannot fill the retry buffer before a crashed app is found out.
@@ -86,8 +88,8 @@ fn relaying(plan: &Plan, relay: &Relay, port: &GatedPort, app: &App, gate: &Valu
 
 /// Tells the routes who calls, whatever the caller claims, and removes `more` headers.
 fn distrust_the_caller(more: &[&str]) -> Value {
-    // A sibling without a sidecar may copy these into its reply, which would be sent again.
-    let removals = [REFUSED, HOP_REFUSED].iter().chain(more).map(|name| json!({ "remove": name }));
+    // A sibling without a sidecar may copy the first two into its reply, which would be sent again.
+    let removals = [REFUSED, HOP_REFUSED, APP].iter().chain(more).map(|name| json!({ "remove": name }));
     let peer = json!({ "append": add(PEER, PEER_ADDRESS, "OVERWRITE_IF_EXISTS_OR_ADD") });
     early_mutations(&[peer].into_iter().chain(removals).collect::<Vec<_>>())
 }

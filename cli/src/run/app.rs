@@ -1,142 +1,103 @@
-//! How the app is started and stopped, and when it counts as ended.
+//! The processes of one start of the app: how they are stopped, and when the app counts as ended.
 
-use std::ffi::OsString;
-use std::io::ErrorKind;
-use std::process::{Command, ExitStatus};
-use std::time::{Duration, Instant};
+use std::process::Command;
 
-use anyhow::{Context, Result};
-use lameduck_cli::plan::Plan;
-use lameduck_cli::spring::{registration_switch, spring_name};
-use rustix::process::{Pid, Signal};
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
 
-use super::group::{Group, exit_code};
+use super::group::{Ended, Group, exit_code};
+use super::output::Output;
 use super::ports::accepts;
-use crate::console::say;
+use super::tree::{Member, Roles};
 
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Options {
-    /// What the app's processes get once the app may stop [default: TERM]
-    #[arg(long, env = "LAMEDUCK_STOP_SIGNAL", value_name = "SIGNAL")]
-    stop_signal: Option<String>,
-    /// How long the app gets from that signal to SIGKILL
-    #[arg(long, env = "LAMEDUCK_STOP_TIMEOUT", default_value = "30s", value_parser = crate::parse_duration)]
-    #[arg(value_name = "DURATION")]
-    stop_timeout: Duration,
-    /// The app. Without one, the sidecar runs alone
-    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
-    pub command: Vec<OsString>,
-}
-
-/// The app, through its restarts.
+#[derive(Serialize, Deserialize)]
 pub struct App {
-    command: Vec<OsString>,
-    variables: Vec<(&'static str, String)>,
-    port: u16,
-    stop_signal: Signal,
-    pub stop_timeout: Duration,
-    pub group: Option<Group>,
-    pub started_at: Instant,
+    pub group: Group,
+    /// The main one comes first.
+    ports: Vec<u16>,
+    pub output: Option<Output>,
     pub has_listened: bool,
-    is_asked_to_stop: bool,
     /// The command has ended well, and left the server running.
     is_in_background: bool,
-    /// The exit code, once this start of the app has ended. Some of its processes may be left.
-    pub ended_with: Option<u8>,
+    has_ended: bool,
+    #[serde(skip)]
+    stop: Option<Stop>,
+}
+
+/// A server may need its helpers for its own shutdown, so they get the signal once it has ended.
+struct Stop {
+    signal: Signal,
+    roles: Roles,
+    has_signalled_all: bool,
 }
 
 impl App {
-    pub fn prepare(options: &Options, settings: &Plan) -> Result<Option<Self>> {
-        let signal = options.stop_signal.as_ref().or(settings.stop_signal.as_ref()).filter(|name| !name.is_empty());
-        let stop_signal = signal.map_or(Ok(Signal::TERM), |name| parse_signal(name))?;
-        Ok((!options.command.is_empty()).then(|| Self {
-            command: options.command.clone(),
-            variables: variables(settings),
-            port: settings.ports.main().app.port,
-            stop_signal,
-            stop_timeout: options.stop_timeout,
-            group: None,
-            started_at: Instant::now(),
-            has_listened: false,
-            is_asked_to_stop: false,
-            is_in_background: false,
-            ended_with: None,
-        }))
+    pub fn start(mut command: Command, ports: Vec<u16>, keeps_last_lines: bool) -> Result<Self> {
+        // Whatever listens there would pass the probe in the app's place.
+        let taken = ports.iter().find(|port| accepts(**port));
+        ensure!(taken.is_none(), "its port {} is in use by another process", taken.unwrap_or(&0));
+        let output = keeps_last_lines.then(|| Output::of(&mut command)).transpose()?;
+        let group = Group::start(&mut command);
+        let group = group.with_context(|| format!("cannot start `{}`", command.get_program().display()))?;
+        Ok(Self { group, ports, output, has_listened: false, is_in_background: false, has_ended: false, stop: None })
     }
 
-    pub fn start(&mut self) {
-        let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]).envs(self.variables.iter().cloned());
-        (self.group, self.started_at, self.has_listened, self.ended_with) = (None, Instant::now(), false, None);
-        (self.is_asked_to_stop, self.is_in_background) = (false, false);
-        match Group::start(&mut command) {
-            Ok(group) => self.group = Some(group),
-            Err(error) => {
-                say(format_args!("cannot start `{}`: {error}; check the command after --", self.command[0].display()));
-                self.ended_with = Some(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
-            }
+    pub fn ask_to_stop(&mut self, signal: Signal) {
+        let roles = Roles::find(self.group.leader, &self.ports);
+        // Wrappers first, so that none takes the server's end for a crash.
+        roles.wrappers.iter().chain(&roles.servers).for_each(|member| member.signal(signal));
+        // A process that is suspended would not see the signal.
+        roles.servers.iter().for_each(|server| server.signal(Signal::CONT));
+        self.group.signal(Signal::CONT);
+        let has_signalled_all = roles.servers.is_empty();
+        if has_signalled_all {
+            self.group.signal(signal);
         }
+        self.stop = Some(Stop { signal, roles, has_signalled_all });
+    }
+
+    pub fn kill(&self) {
+        self.group.signal(Signal::KILL);
+        self.servers().for_each(|server| server.signal(Signal::KILL));
+    }
+
+    /// Only the end of a child makes a signal, so the others must be looked for.
+    pub fn is_stopping(&self) -> bool {
+        self.stop.is_some()
     }
 
     pub fn is_gone(&self) -> bool {
-        self.group.as_ref().is_none_or(Group::is_empty)
+        self.group.is_empty() && !self.servers().any(Member::is_alive)
     }
 
-    pub fn ask_to_stop(&mut self) {
-        self.is_asked_to_stop = true;
-        // A process that is suspended would not see the signal.
-        [self.stop_signal, Signal::CONT].into_iter().for_each(|signal| self.signal(signal));
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        self.group.iter().for_each(|group| group.signal(signal));
-    }
-
-    /// Takes the children that have ended, and says whether the app has ended with them.
-    pub fn update(&mut self, ended: &[(Pid, ExitStatus)]) -> bool {
-        let Some(group) = &mut self.group else { return false };
-        group.update(ended);
-        let Some(status) = group.status.filter(|_| self.ended_with.is_none()) else { return false };
+    /// Returns the exit code, if the app has ended just now. Some of its processes may be left.
+    pub fn update(&mut self, ended: &Ended) -> Option<u8> {
+        self.group.update(ended);
+        self.stop_the_rest();
+        let status = self.group.status().filter(|_| !self.has_ended)?;
         // A wrapper may leave the server running in the background, and a server may leave a helper.
-        let has_stopped_listening = || !ended.is_empty() && self.has_listened && !accepts(self.port);
-        if group.is_empty() || !status.success() || has_stopped_listening() {
-            let background_failure = ended.iter().find(|(_, status)| self.is_in_background && !status.success());
-            self.ended_with = Some(exit_code(background_failure.map_or(status, |(_, status)| *status)));
-        } else if !self.is_asked_to_stop {
-            self.is_in_background = true;
-        }
-        self.ended_with.is_some()
+        let has_stopped_listening = || !ended.is_empty() && self.has_listened && !accepts(self.ports[0]);
+        self.has_ended = self.group.is_empty() || !status.success() || has_stopped_listening();
+        let background_failure = ended.iter().find(|(_, status)| self.is_in_background && !status.success());
+        self.is_in_background |= !self.is_stopping();
+        self.has_ended.then(|| exit_code(background_failure.map_or(status, |(_, status)| *status)))
     }
-}
 
-fn parse_signal(text: &str) -> Result<Signal> {
-    let name = format!("SIG{}", text.trim().to_uppercase().trim_start_matches("SIG"));
-    let by_name = || (1..32).find(|number| signal_hook::low_level::signal_name(*number) == Some(&name));
-    let signal = text.trim().parse().ok().or_else(by_name).and_then(Signal::from_named_raw);
-    signal.context("--stop-signal: takes a signal such as TERM, INT or QUIT")
-}
-
-/// Those that the user has not set.
-fn variables(settings: &Plan) -> Vec<(&'static str, String)> {
-    let port = settings.ports.main().app.port.to_string();
-    let mut variables = vec![("PORT", port.clone()), ("SERVER_PORT", port.clone())];
-    for (name, _) in &variables {
-        if let Some(theirs) = std::env::var(name).ok().filter(|theirs| !theirs.is_empty() && *theirs != port) {
-            say(format_args!(
-                "warning: {name} is {theirs}, but requests go to the app on port {port}; unset it, or give --app-port"
-            ));
+    fn stop_the_rest(&mut self) {
+        let Some(Stop { signal, roles, has_signalled_all }) = &mut self.stop else { return };
+        if *has_signalled_all || roles.servers.iter().any(Member::is_alive) {
+            return;
+        }
+        // A wrapper that still runs has had its signal, and may have started a clean-up since.
+        *has_signalled_all = !roles.wrappers.iter().any(Member::is_alive);
+        match *has_signalled_all {
+            true => self.group.signal(*signal),
+            false => roles.helpers.drain(..).for_each(|helper| helper.signal(*signal)),
         }
     }
-    variables.push(("MANAGEMENT_ENDPOINT_HEALTH_PROBES_ENABLED", "true".into()));
-    // In any other registry the app's own entry is the only one, and must stay.
-    variables.extend(settings.registries.iter().map(|kind| (registration_switch(*kind), "false".into())));
 
-    let set = std::env::vars_os().filter(|(_, value)| !value.is_empty());
-    let set: Vec<_> = set.filter_map(|(name, _)| name.into_string().ok()).collect();
-    variables.retain(|(name, _)| match *name {
-        "PORT" => !set.iter().any(|theirs| theirs == name),
-        _ => !set.iter().any(|theirs| spring_name(theirs) == spring_name(name)),
-    });
-    variables
+    fn servers(&self) -> impl Iterator<Item = &Member> {
+        self.stop.iter().flat_map(|stop| &stop.roles.servers)
+    }
 }

@@ -1,28 +1,34 @@
-//! How Envoy is started. Its configuration and the module are files in memory, so nothing is written to disk.
+//! How Envoy is started. Its configuration and the module are files in memory.
 
+use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Command, ExitStatus};
 use std::thread::JoinHandle;
 
-use anyhow::{Result, anyhow};
-use lameduck::phase::Phase;
+use anyhow::{Context, Result, anyhow, ensure};
+use lameduck::config::TakesOver;
 use lameduck_cli::plan::Plan;
 use lameduck_cli::{module, render};
 use rustix::io::FdFlags;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, WaitOptions, getrlimit, setrlimit, wait};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::group::Group;
-use crate::console::say;
+use super::group::{Ended, Group};
+use super::kept::{Kept, in_memory};
+use crate::console::{say, write_line};
 
 /// Each worker has two VMs, and a few can carry more requests than an app can.
 const MOST_WORKERS: usize = 4;
-/// What the module logs at every start or stop. `advice` speaks up when a failing probe means something.
+/// What the module logs at every start or stop. The supervisor speaks up when a failing probe means something.
 const ROUTINE: [&str; 4] = ["version ", "new -> ", "still drained", "readiness probe"];
+/// The module is Envoy's standard input, so that its path is known before the file is. Envoy refuses `/proc`.
+const MODULE_PATH: &str = "/dev/fd/0";
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -39,99 +45,136 @@ pub struct Options {
     envoy_log: Option<String>,
 }
 
-pub struct Envoy {
+#[derive(Serialize, Deserialize)]
+pub struct EnvoySetup {
     program: String,
     arguments: Vec<String>,
     variables: Vec<(String, String)>,
     tidies_log: bool,
-    files: [File; 2],
-    log: Option<JoinHandle<Phase>>,
+    /// As JSON, which is what Envoy takes a file for whose name does not end in `.yaml`.
+    config: String,
+    module: Cow<'static, [u8]>,
 }
 
-impl Envoy {
-    pub fn prepare(options: &Options, settings: &Plan) -> Result<Self> {
-        let module = in_memory(module::bytes()?)?;
-        let config = in_memory(render::envoy_json(settings, &path_of(&module))?.to_string().as_bytes())?;
+impl EnvoySetup {
+    pub fn new(plan: &Plan, options: &Options) -> Result<Self> {
         // This follows the control group's quota, which Envoy's own default does not.
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_WORKERS));
         let workers = options.concurrency.map_or(cores, NonZeroUsize::get).to_string();
-        let config_path = path_of(&config).display().to_string();
-        let mut arguments = vec!["--config-path", &config_path, "--disable-hot-restart", "--concurrency", &workers];
         let level = options.envoy_log.as_deref().unwrap_or("error");
-        arguments.extend(["--log-level", level, "--component-log-level", "wasm:info"]);
+        let mut arguments = vec!["--concurrency", &workers, "--log-level", level, "--component-log-level", "wasm:info"];
         if options.envoy_log.is_none() {
             arguments.extend(["--log-format", "%v"]);
         }
-        let named = [options.envoy.clone(), settings.envoy.clone(), std::env::var("ENVOY").ok()];
-        let variables = settings.variables.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+        let named = [options.envoy.clone(), plan.envoy.clone(), std::env::var("ENVOY").ok()];
+        let variables = plan.variables.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
         Ok(Self {
             program: named.into_iter().flatten().find(|name| !name.is_empty()).unwrap_or_else(|| "envoy".into()),
             arguments: arguments.into_iter().map(String::from).collect(),
             variables: variables.collect(),
             tidies_log: options.envoy_log.is_none(),
-            files: [module, config],
-            log: None,
+            config: render::envoy_json(plan, Path::new(MODULE_PATH))?.to_string(),
+            module: module::bytes()?.into(),
         })
     }
 
-    pub fn start(&mut self) -> Result<Group> {
+    /// An Envoy that fails later than this would have closed its predecessor's admin port already.
+    pub fn validate(&self, directory: &Path) -> Result<()> {
+        let mut envoy = self.start(&["--mode".into(), "validate".into()], None, directory)?;
+        let (id, status) = wait(WaitOptions::empty())?.context("Envoy has vanished")?;
+        let status = ExitStatus::from_raw(status.as_raw());
+        envoy.update(&[(id.as_raw_nonzero().get(), status)]);
+        ensure!(status.success(), "the new Envoy refuses the configuration ({status})");
+        Ok(())
+    }
+
+    pub fn start(
+        &self,
+        restart_arguments: &[String],
+        takes_over: Option<&TakesOver>,
+        directory: &Path,
+    ) -> Result<Envoy> {
+        let mut config = serde_json::from_str(&self.config)?;
+        takes_over.into_iter().for_each(|takes_over| tell_gates(&mut config, takes_over));
+        let config = in_memory(config.to_string().as_bytes())?;
+        let (number, (log, writer)) = (config.as_raw_fd(), io::pipe()?);
         let mut command = Command::new(&self.program);
-        command.args(&self.arguments).envs(self.variables.iter().cloned()).stdin(Stdio::null());
-        let ((log, writer), tidies) = (io::pipe()?, self.tidies_log);
-        command.stderr(writer);
-        self.log = Some(std::thread::spawn(move || follow_log(log, tidies)));
-        let numbers = self.files.each_ref().map(AsRawFd::as_raw_fd);
+        command.args(["--config-path", &format!("/dev/fd/{number}")]).args(&self.arguments).args(restart_arguments);
+        command
+            .envs(self.variables.iter().cloned())
+            .stdin(in_memory(&self.module)?)
+            .stdout(writer.try_clone()?)
+            .stderr(writer);
+        // A release's directory may have been pruned since.
+        command.current_dir(if directory.is_dir() { directory } else { Path::new("/") });
         let limit = getrlimit(Resource::Nofile);
-        // SAFETY: only system calls, which allocate nothing, on files that `self` keeps open.
+        // SAFETY: only system calls, which allocate nothing, on a file that stays open until the start is over.
         unsafe {
             command.pre_exec(move || {
                 // Each request takes two sockets, and the usual limit is 1,024.
                 _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-                let inherit = |number| rustix::io::fcntl_setfd(BorrowedFd::borrow_raw(number), FdFlags::empty());
-                Ok(numbers.into_iter().try_for_each(inherit)?)
+                Ok(rustix::io::fcntl_setfd(BorrowedFd::borrow_raw(number), FdFlags::empty())?)
             })
         };
-        Group::start(&mut command).map_err(|error| match error.kind() {
+        let group = Group::start(&mut command).map_err(|error| match error.kind() {
             ErrorKind::NotFound => anyhow!(
                 "Envoy was not found as `{}`; install Envoy 1.36 or newer on PATH, or name it with --envoy or $ENVOY",
                 self.program
             ),
             _ => anyhow!("cannot start Envoy as `{}`: {error}; name another with --envoy", self.program),
-        })
-    }
-
-    /// For an Envoy that has ended: shows its last lines, and returns the phase that it was in.
-    pub fn finish_log(&mut self) -> Phase {
-        self.log.take().and_then(|log| log.join().ok()).unwrap_or_default()
+        })?;
+        let mut envoy = Envoy { group, log: Kept::new(log), tidies_log: self.tidies_log, follower: None };
+        envoy.follow_log()?;
+        Ok(envoy)
     }
 }
 
-fn in_memory(content: &[u8]) -> io::Result<File> {
-    let mut file = File::from(rustix::fs::memfd_create("lameduck", rustix::fs::MemfdFlags::CLOEXEC)?);
-    file.write_all(content)?;
-    Ok(file)
+#[derive(Serialize, Deserialize)]
+pub struct Envoy {
+    pub group: Group,
+    log: Kept,
+    tidies_log: bool,
+    #[serde(skip)]
+    follower: Option<JoinHandle<()>>,
 }
 
-/// Envoy refuses to read from `/proc`, but not from here.
-fn path_of(file: &File) -> PathBuf {
-    format!("/dev/fd/{}", file.as_raw_fd()).into()
+impl Envoy {
+    pub fn follow_log(&mut self) -> io::Result<()> {
+        let (log, tidies) = (self.log.open()?, self.tidies_log);
+        self.follower = Some(std::thread::spawn(move || show(log, tidies)));
+        Ok(())
+    }
+
+    /// How it ended, if it has. Its last lines are then shown.
+    pub fn update(&mut self, ended: &Ended) -> Option<String> {
+        self.group.update(ended);
+        let status = self.group.status()?;
+        self.group.signal(Signal::KILL);
+        self.follower.take().map(JoinHandle::join);
+        Some(status.to_string())
+    }
 }
 
-/// Returns the last phase that the module has logged.
-fn follow_log(log: PipeReader, tidies: bool) -> Phase {
-    let mut phase = Phase::Starting;
+fn tell_gates(config: &mut Value, takes_over: &TakesOver) {
+    match config {
+        _ if config["name"] == "gate" && config["vm_config"].is_object() => {
+            config["configuration"]["value"]["takes_over"] = json!(takes_over);
+        }
+        Value::Object(keys) => keys.values_mut().for_each(|value| tell_gates(value, takes_over)),
+        Value::Array(items) => items.iter_mut().for_each(|item| tell_gates(item, takes_over)),
+        _ => {}
+    }
+}
+
+fn show(log: File, tidies: bool) {
     for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line);
-        let message = line.split_once("lameduck[").and_then(|(_, rest)| Some(rest.split_once("] ")?.1));
-        let entered = message.and_then(|message| message.split_once(": ")?.0.split_once(" -> "));
-        phase = Phase::ALL.into_iter().find(|it| entered.is_some_and(|(_, name)| name == it.name())).unwrap_or(phase);
-        match message {
-            _ if !tidies => _ = io::stderr().write_all(format!("{line}\n").as_bytes()),
+        match line.split_once("lameduck[").and_then(|(_, rest)| Some(rest.split_once("] ")?.1)) {
+            _ if !tidies => write_line(line.into()),
             Some(message) if ROUTINE.iter().any(|start| message.starts_with(start)) => {}
             Some(message) => say(message),
             None if line.trim().is_empty() => {}
             None => say(format_args!("Envoy: {line:.1000}")),
         }
     }
-    phase
 }

@@ -1,17 +1,27 @@
 //! A command and all that it starts, as one process group that cannot outlive `lameduck run`.
 
+use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, ExitStatus, Stdio};
 
 use rustix::process::{self as system, Pid, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
 
+use super::kept::Kept;
+
+/// The children that have ended since the last look.
+pub type Ended = [(i32, ExitStatus)];
+
+#[derive(Serialize, Deserialize)]
 pub struct Group {
-    leader: Pid,
-    /// Set once the leader has ended.
-    pub status: Option<ExitStatus>,
+    pub leader: i32,
+    /// As `wait` gives it, once the leader has ended.
+    status: Option<i32>,
     /// `None` once the group is empty, when its id may become another's.
-    guard: Option<Child>,
+    guard: Option<Guard>,
 }
 
 impl Group {
@@ -19,24 +29,24 @@ impl Group {
     pub fn start(command: &mut Command) -> io::Result<Self> {
         // SAFETY: one system call, which allocates nothing.
         unsafe { command.pre_exec(|| Ok(system::set_parent_process_death_signal(Some(Signal::KILL))?)) };
-        let leader = Pid::from_child(&in_own_session(command).spawn()?);
+        let leader = in_own_session(command).spawn()?.id() as i32;
         // The death signal reaches only the leader, so a second process stands by for the rest.
-        let mut guard = Command::new("/proc/self/exe");
-        guard.arg0("lameduck").args(["guard", &leader.as_raw_nonzero().to_string()]);
-        let guard = in_own_session(guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null())).spawn();
-        let guard = guard.map_err(|error| io::Error::other(format!("/proc must be mounted: {error}")))?;
-        Ok(Self { leader, status: None, guard: Some(guard) })
+        Ok(Self { leader, status: None, guard: Some(Guard::start(["--kill", &leader.to_string()])?) })
+    }
+
+    pub fn status(&self) -> Option<ExitStatus> {
+        self.status.map(ExitStatus::from_raw)
     }
 
     pub fn signal(&self, signal: Signal) {
-        if !self.is_empty() {
-            _ = system::kill_process_group(self.leader, signal);
+        if let Some(leader) = Pid::from_raw(self.leader).filter(|_| !self.is_empty()) {
+            _ = system::kill_process_group(leader, signal);
         }
     }
 
     pub fn signal_leader(&self, signal: Signal) {
-        if self.status.is_none() {
-            _ = system::kill_process(self.leader, signal);
+        if let Some(leader) = Pid::from_raw(self.leader).filter(|_| self.status.is_none()) {
+            _ = system::kill_process(leader, signal);
         }
     }
 
@@ -44,19 +54,12 @@ impl Group {
         self.guard.is_none()
     }
 
-    /// Takes what [`reap`] found.
-    pub fn update(&mut self, ended: &[(Pid, ExitStatus)]) {
+    pub fn update(&mut self, ended: &Ended) {
         let leader = ended.iter().find(|(id, _)| *id == self.leader);
-        self.status = self.status.or(leader.map(|(_, status)| *status));
-        if self.status.is_some() && system::test_kill_process_group(self.leader) == Err(rustix::io::Errno::SRCH) {
-            self.dismiss_guard();
-        }
-    }
-
-    fn dismiss_guard(&mut self) {
-        if let Some(mut guard) = self.guard.take() {
-            _ = guard.stdin.take().map(|mut input| input.write_all(b"\n"));
-            _ = guard.wait();
+        self.status = self.status.or(leader.map(|(_, status)| status.into_raw()));
+        let is_left = |leader| system::test_kill_process_group(leader) != Err(rustix::io::Errno::SRCH);
+        if self.status.is_some() && !Pid::from_raw(self.leader).is_some_and(is_left) {
+            self.guard = None;
         }
     }
 }
@@ -64,7 +67,54 @@ impl Group {
 impl Drop for Group {
     fn drop(&mut self) {
         self.signal(Signal::KILL);
-        self.dismiss_guard();
+    }
+}
+
+/// A process that cleans up if `lameduck run` is killed. Dropping this dismisses it.
+#[derive(Serialize, Deserialize)]
+pub struct Guard(Kept);
+
+impl Guard {
+    pub fn start(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> io::Result<Self> {
+        let (input, writer) = io::pipe()?;
+        let mut guard = Command::new("/proc/self/exe");
+        guard.arg0("lameduck").arg("guard").args(arguments).stdin(input).stdout(Stdio::null()).stderr(Stdio::null());
+        let started = in_own_session(&mut guard).spawn();
+        started.map_err(|error| io::Error::other(format!("/proc must be mounted: {error}")))?;
+        Ok(Self(Kept::new(writer)))
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        _ = self.0.open::<File>().and_then(|mut input| input.write_all(b"\n"));
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Cleanup {
+    /// A process group
+    #[arg(long)]
+    kill: Option<i32>,
+    #[arg(long)]
+    remove: Vec<PathBuf>,
+}
+
+/// `lameduck guard`: cleans up if its input ends without a word, as it does when `lameduck run` is killed.
+pub fn guard(cleanup: &Cleanup) -> ExitCode {
+    if !io::stdin().read(&mut [0]).is_ok_and(|count| count > 0) {
+        // To `kill`, the group 1 means every process.
+        if let Some(group) = cleanup.kill.and_then(|id| Pid::from_raw(id.max(0))).filter(|group| !group.is_init()) {
+            _ = system::kill_process_group(group, Signal::KILL);
+        }
+        remove(&cleanup.remove);
+    }
+    ExitCode::SUCCESS
+}
+
+pub fn remove(paths: &[PathBuf]) {
+    for path in paths {
+        _ = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
     }
 }
 
@@ -75,19 +125,9 @@ fn in_own_session(command: &mut Command) -> &mut Command {
 }
 
 /// Collects every child that has ended, adopted ones included.
-pub fn reap() -> Vec<(Pid, ExitStatus)> {
+pub fn reap() -> Vec<(i32, ExitStatus)> {
     let ended = std::iter::from_fn(|| system::wait(WaitOptions::NOHANG).ok().flatten());
-    ended.map(|(id, status)| (id, ExitStatus::from_raw(status.as_raw()))).collect()
-}
-
-/// `lameduck guard`: kills the group if its input ends without a word, as it does when `lameduck run` is killed.
-pub fn guard(group: i32) -> ExitCode {
-    let was_dismissed = io::stdin().read(&mut [0]).is_ok_and(|count| count > 0);
-    // To `kill`, the group 1 means every process.
-    if !was_dismissed && let Some(group) = Pid::from_raw(group.max(0)).filter(|group| !group.is_init()) {
-        _ = system::kill_process_group(group, Signal::KILL);
-    }
-    ExitCode::SUCCESS
+    ended.map(|(id, status)| (id.as_raw_nonzero().get(), ExitStatus::from_raw(status.as_raw()))).collect()
 }
 
 /// As a shell gives it.

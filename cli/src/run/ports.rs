@@ -2,23 +2,33 @@
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use lameduck_cli::plan::Plan;
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+/// Above the range from which Linux gives ports to outgoing connections.
+const SPARE_PORTS: RangeInclusive<u16> = 61000..=65535;
 
 pub fn accepts(port: u16) -> bool {
     TcpStream::connect_timeout(&(LOOPBACK, port).into(), Duration::from_secs(1)).is_ok()
 }
 
-pub fn ensure_free_for_envoy(settings: &Plan) -> Result<()> {
-    let Plan { ports, bind, .. } = settings;
+/// A free port for the second app, in place of this one of the first. It follows from the first, so that the services
+/// of one machine choose apart although none listens on its spare port yet.
+pub fn spare_for(port: u16, taken: &[u16]) -> Result<u16> {
+    let mut candidates = SPARE_PORTS.cycle().skip(port.into()).take(SPARE_PORTS.len());
+    let is_free = |spare: &u16| !taken.contains(spare) && TcpListener::bind((LOOPBACK, *spare)).is_ok();
+    candidates.find(is_free).context("no port from 61000 up is free for a deploy")
+}
+
+pub fn ensure_free_for_envoy(Plan { ports, bind, .. }: &Plan) -> Result<()> {
     let mut all = vec![("--port", *bind, ports.main().port)];
     all.extend([("--control-port", LOOPBACK, ports.control), ("--admin-port", LOOPBACK, ports.admin)]);
     all.extend(ports.metrics.map(|port| ("--metrics-port", *bind, port)));
-    all.extend(ports.further().iter().map(|pair| ("--also-port", *bind, pair.port)));
+    all.extend(ports.further().iter().map(|gated| ("--also-port", *bind, gated.port)));
     all.into_iter().try_for_each(|(flag, address, port)| {
         TcpListener::bind((address, port)).map(drop).map_err(|error| match error.kind() {
             ErrorKind::AddrInUse => anyhow!("port {port} is in use; stop what listens there, or give another {flag}"),
@@ -29,9 +39,9 @@ pub fn ensure_free_for_envoy(settings: &Plan) -> Result<()> {
 }
 
 /// Whatever listens there would pass the probe in the app's place.
-pub fn ensure_free_for_app(settings: &Plan) -> Result<()> {
-    let further = settings.ports.further().iter().map(|pair| ("--also-port", pair.app.port));
-    for (flag, port) in [("--app-port", settings.ports.main().app.port)].into_iter().chain(further) {
+pub fn ensure_free_for_app(Plan { ports, .. }: &Plan) -> Result<()> {
+    let further = ports.further().iter().map(|gated| ("--also-port", gated.app.port));
+    for (flag, port) in [("--app-port", ports.main().app.port)].into_iter().chain(further) {
         ensure!(!accepts(port), "the app's port {port} is in use; stop what listens there, or give another {flag}");
     }
     Ok(())

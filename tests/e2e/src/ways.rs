@@ -77,7 +77,7 @@ fn with_further_port(app_port: u16) -> (Envoy, u16) {
     let [further, traffic, unused, control, admin] = [(); 5].map(|()| free_port());
     let config = EnvoyConfig::generated(&format!(
         "--bind 127.0.0.1 --port {traffic} --app-port {unused} --control-port {control} --admin-port {admin} \
-         --also-port {further}:{app_port} --ready http://127.0.0.1:{app_port}/actuator/health"
+         --also-port {further}:{app_port} --ready http://127.0.0.1:{app_port}/actuator/health --set readiness.connects_to=[]"
     ));
     let envoy = Envoy::start(&config, &Launch { workers: 2, ..Launch::default() });
     wait::until("it is healthy", || http::answers_ok(&format!("http://{}/health", loopback(control))));

@@ -71,5 +71,21 @@ fn a_restart_waits_for_ready_and_fails_if_the_new_app_does() {
 
     std::fs::write(broken, "").unwrap();
     instance.ask(&["restart"]).expect(1, "the new app ended with status 5");
-    Said::by(run).expect(5, "the app ended with status 5");
+    run.signal(harness::process::Signal::TERM);
+    Said::by(run).expect(5, "the new app ended with status 5");
+}
+
+#[test]
+fn an_order_for_another_machine_leaves_the_app_here_alone() {
+    let instance = Instance::alone();
+    let run = instance.run(&[], &instance.app.command());
+    let app = find(&run, "test-app");
+    // Nothing is sent there.
+    let elsewhere = format!("http://127.0.0.2:{}", instance.control.port());
+    for verb in ["restart", "deploy", "reload"] {
+        let mut command = instance.beside(&instance.program);
+        command.env_remove("LAMEDUCK_CONTROL_PORT").args([verb, "--url", &elsewhere]);
+        Said::by(harness::process::Process::start(verb, command)).expect(2, "only on the machine of `lameduck run`");
+    }
+    assert_eq!(find(&run, "test-app"), app);
 }

@@ -34,9 +34,9 @@ impl Terminal {
     }
 
     /// `run`, with an app that repeats what is typed.
-    fn running(instance: &Instance) -> Self {
+    fn running(instance: &Instance, redirection: &str) -> Self {
         let app = r#"sh -c '"$APP" 127.0.0.1:$PORT "$LEDGER" & while read -r line; do echo "read $line"; done; wait'"#;
-        let mut terminal = Self::open(instance, &format!("run {} -- {app}", NO_WAIT.join(" ")));
+        let mut terminal = Self::open(instance, &format!("run {} -- {app} {redirection}", NO_WAIT.join(" ")));
         terminal.screen.wait_until("made the instance callable", || instance.is_callable());
         terminal
     }
@@ -45,7 +45,7 @@ impl Terminal {
 #[test]
 fn the_app_reads_the_keyboard_but_ctrl_c_reaches_only_run() {
     let instance = Instance::alone();
-    let mut terminal = Terminal::running(&instance);
+    let mut terminal = Terminal::running(&instance, "");
     terminal.keyboard.write_all(b"hello\n").unwrap();
     wait_for_line(&terminal.screen, "read hello");
 
@@ -59,8 +59,12 @@ fn the_app_reads_the_keyboard_but_ctrl_c_reaches_only_run() {
 
 #[test]
 fn a_terminal_that_closes_is_a_stop_and_no_restart() {
+    ["", "2>log", ">log 2>&1 </dev/null"].into_iter().for_each(closing_stops);
+}
+
+fn closing_stops(redirection: &str) {
     let instance = Instance::alone();
-    let mut terminal = Terminal::running(&instance);
+    let mut terminal = Terminal::running(&instance, redirection);
     let (processes, mut request) = (descendants(terminal.screen.id()), held_request(&instance));
     terminal.screen.stop(Signal::KILL);
     instance.wait_for_status("it is draining", |status| status["phase"] == "draining");

@@ -1,0 +1,99 @@
+//! How `deploy`, `restart` and `reload` reach `lameduck run`: one line of JSON goes there, and reports come back.
+//!
+//! The socket is abstract and named after the control port. So it needs no file, and has that port's reach.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use lameduck_cli::release::Release;
+use lameduck_cli::supervisor::Report;
+use serde::{Deserialize, Serialize};
+
+/// Above what the kernel takes for a command and its variables.
+const REQUEST_LIMIT: u64 = 16 << 20;
+/// A client that has stopped reading must not hold `run` up.
+const WRITE_PATIENCE: Duration = Duration::from_millis(200);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Request {
+    Restart { change: Release, timeout: Duration },
+    Deploy { change: Release, timeout: Duration },
+    Reload,
+}
+
+fn address(control_port: u16) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("lameduck/{control_port}/orders"))
+}
+
+pub fn bind(control_port: u16) -> Result<UnixListener> {
+    UnixListener::bind_addr(&address(control_port)?)
+        .with_context(|| format!("another `lameduck run` has the control port {control_port}; give --control-port"))
+}
+
+/// `run`'s end of one order. `on_request` gets a handle for the reports; this returns when the client has left.
+pub fn serve(socket: &UnixStream, on_request: impl FnOnce(UnixStream, Request)) -> Result<()> {
+    socket.set_write_timeout(Some(WRITE_PATIENCE))?;
+    let mut lines = BufReader::new(socket.take(REQUEST_LIMIT)).lines();
+    match serde_json::from_str(&lines.next().context("no order came")??) {
+        _ if !is_allowed(socket) => {
+            tell(socket, &refusal("only root and the user of `lameduck run` may give it orders"))
+        }
+        Ok(request) => on_request(socket.try_clone()?, request),
+        Err(_) => tell(socket, &refusal("`lameduck run` does not know this order; `lameduck reload` upgrades it")),
+    }
+    lines.next();
+    Ok(())
+}
+
+pub fn tell(mut socket: &UnixStream, report: &Report) {
+    // It may have left.
+    _ = socket.write_all(format!("{}\n", serde_json::json!(report)).as_bytes());
+}
+
+fn refusal(cause: &str) -> Report {
+    Report::Refused(cause.into())
+}
+
+/// Whoever could send SIGHUP may give orders.
+fn is_allowed(socket: &UnixStream) -> bool {
+    // rustix's call fails for a peer in another PID namespace, as a pod's other container is.
+    let (mut peer, mut size) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    let (socket, into) = (socket.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `size` is that of `peer`.
+    let result = unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, into, &mut size) };
+    result == 0 && [0, rustix::process::geteuid().as_raw()].contains(&peer.uid)
+}
+
+/// The client's end.
+pub struct Order(BufReader<UnixStream>);
+
+impl Order {
+    pub fn give(control_port: u16, request: &Request) -> Result<Self> {
+        let mut socket = UnixStream::connect_addr(&address(control_port)?).ok().context(
+            "this sidecar was not started here by this version of `lameduck run`; use `lameduck drain`, restart the \
+             app, then `lameduck resume`",
+        )?;
+        socket.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
+        Ok(Self(BufReader::new(socket)))
+    }
+
+    /// Calling the result tells `run` that this client has left. Its last report still comes.
+    pub fn withdrawal(&self) -> Result<impl FnOnce() + Send + use<>> {
+        let socket = self.0.get_ref().try_clone()?;
+        Ok(move || _ = socket.shutdown(Shutdown::Write))
+    }
+
+    pub fn next_report(&mut self) -> Result<Report> {
+        let mut line = String::new();
+        match self.0.read_line(&mut line) {
+            Ok(0) | Err(_) => Ok(Report::Failed("`lameduck run` ended first".into())),
+            Ok(_) => serde_json::from_str(&line).context("`lameduck run` is of another version"),
+        }
+    }
+}

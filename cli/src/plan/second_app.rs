@@ -1,0 +1,72 @@
+//! A deploy runs a second app beside the first, so each port of the app has a spare one.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::clusters::Cluster;
+use super::ports::Ports;
+use crate::address::Address;
+
+/// What the names of the second app's clusters end in.
+pub const SECOND: &str = "_second";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AppPort {
+    /// As in `{port:9090}`: the callers' port if it is gated, and else the first app's own.
+    pub name: u16,
+    /// The first app's, and the second's.
+    pub sides: [u16; 2],
+}
+
+/// How the ports that move with the app are found.
+pub struct SparePorts<'a> {
+    /// Whether the app is told of this port, which a hook calls. Otherwise another process is taken to have it.
+    pub is_named: &'a dyn Fn(u16) -> Result<bool>,
+    /// A free port in place of this one, and none of those that are taken.
+    pub choose: &'a dyn Fn(u16, &[u16]) -> Result<u16>,
+}
+
+/// Gives the gated ports and the filter's clusters their twins. Returns every port of the app, the main one first.
+pub(super) fn add(
+    ports: &mut Ports,
+    clusters: &mut Vec<Cluster>,
+    filter: &mut Value,
+    spare: &SparePorts,
+) -> Result<Vec<AppPort>> {
+    let local: Vec<_> = clusters.iter().filter(|it| !it.is_registry && it.address.is_local()).cloned().collect();
+    let mut named: Vec<_> = ports.gated.iter().map(|gated| (gated.port, gated.app.port)).collect();
+    for Cluster { name, address: Address { port, .. }, .. } in &local {
+        let is_new = !named.iter().any(|(_, first)| first == port);
+        if is_new && (filter["readiness"]["cluster"] == *name || (spare.is_named)(*port)?) {
+            named.push((*port, *port));
+        }
+    }
+    let mut taken: Vec<_> = named.iter().flat_map(|(name, first)| [*name, *first]).collect();
+    taken.extend([ports.control, ports.admin].into_iter().chain(ports.metrics));
+    let mut app_ports = Vec::new();
+    for (name, first) in named {
+        let second = (spare.choose)(first, &taken)?;
+        taken.push(second);
+        app_ports.push(AppPort { name, sides: [first, second] });
+    }
+
+    let twin_of = |address: &Address| {
+        let port = app_ports.iter().find(|port| port.sides[0] == address.port)?.sides[1];
+        Some(Address { port, ..address.clone() })
+    };
+    let mut twins = Map::new();
+    for gated in &mut ports.gated {
+        gated.second_app = twin_of(&gated.app);
+        twins.insert(gated.cluster.clone(), json!(format!("{}{SECOND}", gated.cluster)));
+    }
+    for cluster in local {
+        if let Some(address) = twin_of(&cluster.address) {
+            let twin = Cluster { name: format!("{}{SECOND}", cluster.name), address, ..cluster.clone() };
+            twins.insert(cluster.name, json!(twin.name));
+            clusters.push(twin);
+        }
+    }
+    filter["deploy"] = json!({ "clusters": twins });
+    Ok(app_ports)
+}

@@ -1,0 +1,75 @@
+//! `lameduck deploy`, `restart` and `reload`, which `lameduck run` carries out.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use lameduck_cli::release::Release;
+use lameduck_cli::supervisor::Report;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::target::Target;
+use crate::console::{print, say, spinner};
+use crate::orders::{Order, Request};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    #[command(flatten)]
+    target: Target,
+    /// How long the new app may take to become ready
+    #[arg(long, env = "LAMEDUCK_START_TIMEOUT", default_value = "2m", value_parser = crate::duration::parse)]
+    timeout: Duration,
+    #[command(flatten)]
+    change: Release,
+}
+
+pub fn restart(Arguments { target, timeout, change }: &Arguments) -> Result<ExitCode> {
+    follow(give(target, &Request::Restart { change: change.anchored()?, timeout: *timeout })?)
+}
+
+pub fn deploy(Arguments { target, timeout, change }: &Arguments) -> Result<ExitCode> {
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
+    let order = give(target, &Request::Deploy { change: change.anchored()?, timeout: *timeout })?;
+    let withdraw = order.withdrawal()?;
+    // The first signal undoes the deploy, and waits to say how that went. The second does not wait.
+    std::thread::spawn(move || {
+        signals.forever().next();
+        withdraw();
+        signals.forever().next();
+        std::process::exit(1);
+    });
+    follow(order)
+}
+
+pub fn reload(target: &Target) -> Result<ExitCode> {
+    follow(give(target, &Request::Reload)?)
+}
+
+fn give(target: &Target, request: &Request) -> Result<Order> {
+    let control = target.control()?;
+    let port = control.local_port();
+    let port =
+        port.context("--url: this acts only on the machine of `lameduck run`, so it takes 127.0.0.1 and a port")?;
+    // It gives the usual errors for a wrong port or token.
+    control.status()?;
+    Order::give(port, request)
+}
+
+fn follow(mut order: Order) -> Result<ExitCode> {
+    let progress = spinner()?;
+    let report = loop {
+        match order.next_report()? {
+            Report::Progress(line) => progress.set_message(line),
+            report => break report,
+        }
+    };
+    progress.finish_and_clear();
+    match &report {
+        Report::Progress(line) | Report::Done(line) | Report::Lossy(line) => print(line),
+        Report::Failed(cause) => say(cause),
+        Report::Refused(cause) => bail!("{cause}"),
+    }
+    Ok(if matches!(report, Report::Done(_)) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

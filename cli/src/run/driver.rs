@@ -1,0 +1,263 @@
+//! The one loop of `run`: it hands events to the supervisor, and carries its actions out.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::ControlFlow;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use lameduck::Millis;
+use lameduck::status::Side;
+use lameduck_cli::release::Release;
+use lameduck_cli::supervisor::{Action, Client, Event, Order, Report, Supervisor};
+use rustix::process::Signal;
+use signal_hook::iterator::Signals;
+
+use super::calls;
+use super::group::reap;
+use super::kept::Kept;
+use super::processes::Processes;
+use super::setup::Setup;
+use super::signals::{self, Meaning, Terminal};
+use super::succession::{self, Handover, Preparation};
+use crate::console::{self, say};
+use crate::control::Control;
+use crate::orders::{self, Request};
+
+const LONGEST_SLEEP: Millis = 5000;
+/// SIGHUP has no client to give up.
+const NO_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
+const NO_APP: &str = "there is no app to restart, because `lameduck run` was given no command";
+
+enum Input {
+    Event(Event),
+    Signal(i32),
+    Request(Client, UnixStream, Request),
+}
+
+/// What `run` listens to. It is set up before any child starts, so that no signal is missed.
+pub struct Inbox {
+    inputs: (Sender<Input>, Receiver<Input>),
+    orders: UnixListener,
+    terminal: Terminal,
+}
+
+impl Inbox {
+    pub fn open(orders: UnixListener) -> Result<Self> {
+        // Orphans of the app then come to this process, which so hears when the last has ended.
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        let (inputs, terminal) = (channel(), Terminal::new());
+        let (signalled, ordered, listener) = (inputs.0.clone(), inputs.0.clone(), orders.try_clone()?);
+        let mut signals = Signals::new(signals::HANDLED)?;
+        signals::hold(false)?;
+        std::thread::spawn(move || signals.forever().try_for_each(|signal| signalled.send(Input::Signal(signal)).ok()));
+        std::thread::spawn(move || {
+            for (client, socket) in (1..).zip(listener.incoming().flatten()) {
+                let inputs = ordered.clone();
+                std::thread::spawn(move || {
+                    _ = orders::serve(&socket, |socket, request| {
+                        _ = inputs.send(Input::Request(client, socket, request))
+                    });
+                    _ = inputs.send(Input::Event(Event::ClientLeft(client)));
+                });
+            }
+        });
+        Ok(Self { inputs, orders, terminal })
+    }
+}
+
+pub struct Driver {
+    supervisor: Supervisor,
+    processes: Processes,
+    program: PathBuf,
+    inbox: Inbox,
+    began_at: Instant,
+    events: VecDeque<Event>,
+    clients: BTreeMap<Client, UnixStream>,
+    preparation: Option<Preparation>,
+    next_setup: Option<Setup>,
+    /// An image whose stop signal is SIGWINCH has an app that expects it.
+    default_stop_signal: Signal,
+}
+
+impl Driver {
+    /// The supervisor's time must begin at 0.
+    pub fn new(supervisor: Supervisor, processes: Processes, program: PathBuf, inbox: Inbox) -> Self {
+        Self {
+            supervisor,
+            processes,
+            program,
+            inbox,
+            began_at: Instant::now(),
+            events: VecDeque::new(),
+            clients: BTreeMap::new(),
+            preparation: None,
+            next_setup: None,
+            default_stop_signal: Signal::TERM,
+        }
+    }
+
+    pub fn run(mut self) -> ExitCode {
+        loop {
+            self.wait_for_events();
+            while let Some(event) = self.events.pop_front() {
+                for action in self.supervisor.handle(event, self.now()) {
+                    if let ControlFlow::Break(code) = self.carry_out(action) {
+                        return code.into();
+                    }
+                }
+            }
+        }
+    }
+
+    fn now(&self) -> Millis {
+        self.began_at.elapsed().as_millis() as Millis
+    }
+
+    fn wait_for_events(&mut self) {
+        let sleep = self.supervisor.next_due().map_or(LONGEST_SLEEP, |due| due.saturating_sub(self.now()));
+        let input = self.inbox.inputs.1.recv_timeout(Duration::from_millis(sleep));
+        // These come first, so that no answer from before a process ended is acted on as if it still ran.
+        let ended = reap();
+        self.events.extend(self.processes.update(&ended));
+        if let Some(result) = self.preparation.as_ref().and_then(|it| it.result(&ended, &self.processes.setup)) {
+            let result = result.map(|setup| self.next_setup = Some(setup));
+            self.preparation = None;
+            self.events.push_back(Event::ReloadPrepared(result.map_err(|error| format!("{error:#}"))));
+        }
+        match input {
+            Ok(Input::Event(event)) => self.events.push_back(event),
+            Ok(Input::Signal(signal)) => self.on_signal(signal),
+            Ok(Input::Request(client, socket, request)) => {
+                self.clients.insert(client, socket);
+                self.on_request(Some(client), request);
+            }
+            Err(_) => {}
+        }
+        self.inbox.terminal.look();
+        self.events.push_back(Event::Tick);
+    }
+
+    fn on_signal(&mut self, number: i32) {
+        let Some(signal) = Signal::from_named_raw(number) else { return };
+        match self.inbox.terminal.meaning(number, self.processes.setup.app.stop_signal) {
+            Meaning::Nothing => {}
+            Meaning::Stop => {
+                self.default_stop_signal = if signal == Signal::WINCH { signal } else { self.default_stop_signal };
+                self.events.push_back(Event::StopSignal);
+            }
+            Meaning::CtrlC => self.events.push_back(Event::CtrlC),
+            Meaning::Restart => {
+                self.on_request(None, Request::Restart { change: Release::default(), timeout: NO_TIMEOUT })
+            }
+            Meaning::ForTheApp => self.processes.apps.iter().flatten().for_each(|app| match signal {
+                Signal::WINCH => app.group.signal(signal),
+                _ => app.group.signal_leader(signal),
+            }),
+        }
+    }
+
+    fn on_request(&mut self, client: Option<Client>, request: Request) {
+        match (self.order_for(request), client) {
+            (Ok(order), _) => self.events.push_back(Event::Order(client, order)),
+            (Err(report), Some(client)) => self.tell(client, &report),
+            (Err(Report::Failed(cause) | Report::Refused(cause)), None) => say(format_args!("warning: {cause}")),
+            (Err(_), None) => {}
+        }
+    }
+
+    /// A release that cannot even be started is found out before the old app is touched.
+    fn order_for(&self, request: Request) -> Result<Order, Report> {
+        let app = &self.processes.setup.app;
+        let unchanged = |error| Report::Failed(format!("nothing was changed: {error:#}"));
+        let checked = |change| {
+            let release = self.supervisor.release().ok_or(Report::Refused(NO_APP.into()))?.changed_by(change);
+            app.command(&release, Side::First).map(|_| release).map_err(unchanged)
+        };
+        Ok(match request {
+            Request::Reload => Order::Reload,
+            Request::Restart { change, timeout } => {
+                Order::Restart { release: checked(change)?, timeout: timeout.as_millis() as Millis }
+            }
+            Request::Deploy { change, timeout } => {
+                let release = checked(change)?;
+                app.ensure_two_can_run(&release).map_err(unchanged)?;
+                Order::Deploy { release, timeout: timeout.as_millis() as Millis }
+            }
+        })
+    }
+
+    fn carry_out(&mut self, action: Action) -> ControlFlow<u8> {
+        let processes = &mut self.processes;
+        let failure = |result: Result<()>| result.err().map(|error| format!("{error:#}"));
+        match action {
+            Action::Log(line) => say(line),
+            Action::Tell(client, report) => self.tell(client, &report),
+            Action::Call(ticket, call) => {
+                let control = Control::on_loopback(processes.setup.control_port, processes.setup.token.clone());
+                let (inputs, now) = (self.inbox.inputs.0.clone(), self.now());
+                std::thread::spawn(move || {
+                    _ = inputs.send(Input::Event(Event::Answer(ticket, calls::make(&control, call, now))));
+                });
+            }
+            Action::StartApp { side, release, keeps_last_lines } => {
+                self.events.extend(processes.start_app(side, &release, keeps_last_lines));
+            }
+            Action::NoteAppListens(side) => processes.app(side).for_each(|app| app.has_listened = true),
+            Action::StopApp(side) => {
+                let signal = processes.setup.app.stop_signal.and_then(Signal::from_named_raw);
+                processes.app(side).for_each(|app| app.ask_to_stop(signal.unwrap_or(self.default_stop_signal)));
+            }
+            Action::KillApp(side) => processes.app(side).for_each(|app| app.kill()),
+            Action::StartProxy(takes_over) => {
+                self.events.extend(failure(processes.start_envoy(Some(&takes_over))).map(Event::ProxyEnded));
+            }
+            Action::StopProxy => processes.signal_envoys(Signal::TERM),
+            Action::KillProxy => processes.signal_envoys(Signal::KILL),
+            Action::PrepareReload => {
+                let started = Preparation::start(&self.program, processes).map(|it| self.preparation = Some(it));
+                self.events.extend(failure(started).map(|cause| Event::ReloadPrepared(Err(cause))));
+            }
+            Action::StartSuccessor(takes_over) => {
+                let setup = self.next_setup.as_ref().context("no settings were read");
+                let started = setup.and_then(|setup| processes.start_successor(setup, &takes_over));
+                self.events.extend(failure(started).map(Event::OtherProxyEnded));
+            }
+            Action::PromoteSuccessor => {
+                self.next_setup.take().into_iter().for_each(|it| processes.promote_successor(it))
+            }
+            Action::KillOtherProxy => processes.other_envoy.iter().for_each(|envoy| envoy.group.signal(Signal::KILL)),
+            Action::Reexec(client, report) => {
+                let cause = failure(self.hand_over(client, report)).unwrap_or_default();
+                self.tell(client, &Report::Failed(format!("Envoy was reloaded, but the old lameduck stays: {cause}")));
+            }
+            Action::Exit(code) => return ControlFlow::Break(code),
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn tell(&mut self, client: Client, report: &Report) {
+        self.clients.get(&client).into_iter().for_each(|socket| orders::tell(socket, report));
+        if !matches!(report, Report::Progress(_)) {
+            self.clients.remove(&client);
+        }
+    }
+
+    fn hand_over(&self, client: Client, report: Report) -> Result<()> {
+        let client = self.clients.get(&client).map(UnixStream::try_clone).transpose()?.map(Kept::new);
+        let (program, supervisor, orders) =
+            (self.program.clone(), self.supervisor.snapshot(), self.inbox.orders.try_clone()?);
+        console::flush();
+        succession::hand_over(&Handover {
+            processes: &self.processes,
+            program,
+            supervisor,
+            orders: Kept::new(orders),
+            client,
+            report,
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! Where an old and a new Envoy meet in a reload: sockets in a private directory, and Envoy's shared memory.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::UnixDatagram;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::group::{Guard, remove};
+
+#[derive(Serialize, Deserialize)]
+pub struct HotRestart {
+    base_id: u32,
+    /// How many Envoys have handed over to the one that serves.
+    pub epoch: u32,
+    #[serde(skip)]
+    stand_ins: Vec<UnixDatagram>,
+    _guard: Guard,
+}
+
+impl HotRestart {
+    /// Envoy's default sockets are open to every local user, who could so end it.
+    pub fn prepare() -> std::io::Result<Self> {
+        let base_id = fastrand::u32(1000..100_000_000);
+        let paths = paths(base_id);
+        DirBuilder::new().mode(0o700).create(&paths[0])?;
+        let guard = Guard::start(paths.iter().flat_map(|path| ["--remove".as_ref(), path.as_os_str()]))?;
+        Ok(Self { base_id, epoch: 0, stand_ins: Vec::new(), _guard: guard })
+    }
+
+    /// When its successor starts, an Envoy tells its own predecessor to end, and aborts if nothing takes the message.
+    pub fn stand_in_for_ended_envoys(&mut self) -> std::io::Result<()> {
+        self.stand_ins.clear();
+        for entry in std::fs::read_dir(&paths(self.base_id)[0])? {
+            let path = entry?.path();
+            if UnixDatagram::unbound()?.connect(&path).is_err() {
+                std::fs::remove_file(&path)?;
+                self.stand_ins.push(UnixDatagram::bind(path)?);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn arguments(&self, epoch: u32) -> Vec<String> {
+        let (base_id, [directory, _]) = (self.base_id, paths(self.base_id));
+        // `run` ends the old Envoy itself, once that has no request left.
+        let arguments = format!(
+            "--base-id {base_id} --restart-epoch {epoch} --socket-path {}/envoy --socket-mode 600 \
+             --drain-strategy immediate --drain-time-s 86400 --parent-shutdown-time-s 2000000000 \
+             --skip-hot-restart-parent-stats",
+            directory.display()
+        );
+        arguments.split(' ').map(String::from).collect()
+    }
+}
+
+impl Drop for HotRestart {
+    fn drop(&mut self) {
+        remove(&paths(self.base_id));
+    }
+}
+
+fn paths(base_id: u32) -> [PathBuf; 2] {
+    [format!("/dev/shm/lameduck-{base_id}"), format!("/dev/shm/envoy_shared_memory_{base_id}0")].map(PathBuf::from)
+}

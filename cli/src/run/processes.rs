@@ -1,0 +1,96 @@
+//! The processes that `run` keeps: one or two Envoys, and one or two apps.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use lameduck::config::TakesOver;
+use lameduck::status::Side;
+use lameduck_cli::release::Release;
+use lameduck_cli::supervisor::Event;
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+
+use super::app::App;
+use super::envoy::Envoy;
+use super::group::Ended;
+use super::hot_restart::HotRestart;
+use super::launch::NoSuchProgram;
+use super::setup::Setup;
+
+/// Dropping it kills them all.
+#[derive(Serialize, Deserialize)]
+pub struct Processes {
+    pub setup: Setup,
+    /// Where `run` was started.
+    pub directory: PathBuf,
+    pub apps: [Option<App>; 2],
+    pub envoy: Option<Envoy>,
+    /// In a reload: the new one until it is promoted, and then the old.
+    pub other_envoy: Option<Envoy>,
+    /// Without one, there can be no reload.
+    pub hot_restart: Option<HotRestart>,
+}
+
+impl Processes {
+    /// Returns its failure.
+    pub fn start_app(&mut self, side: Side, release: &Release, keeps_last_lines: bool) -> Option<Event> {
+        let ports = self.setup.app.ports.iter().map(|port| port.sides[side as usize]).collect();
+        let app =
+            self.setup.app.command(release, side).and_then(|command| App::start(command, ports, keeps_last_lines));
+        let error = app.map(|app| self.apps[side as usize] = Some(app)).err()?;
+        let code = if error.is::<NoSuchProgram>() { 127 } else { 126 };
+        Some(Event::AppNotStarted { side, cause: format!("{error:#}"), code })
+    }
+
+    pub fn app(&mut self, side: Side) -> impl Iterator<Item = &mut App> {
+        self.apps[side as usize].iter_mut()
+    }
+
+    pub fn start_envoy(&mut self, takes_over: Option<&TakesOver>) -> Result<()> {
+        let arguments = self.hot_restart.as_mut().map_or(vec!["--disable-hot-restart".into()], |hot_restart| {
+            hot_restart.epoch = 0;
+            hot_restart.arguments(0)
+        });
+        self.envoy = Some(self.setup.envoy.start(&arguments, takes_over, &self.directory)?);
+        Ok(())
+    }
+
+    pub fn start_successor(&mut self, setup: &Setup, takes_over: &TakesOver) -> Result<()> {
+        let hot_restart = self.hot_restart.as_mut().context("there is no hot restart")?;
+        hot_restart.stand_in_for_ended_envoys()?;
+        let arguments = hot_restart.arguments(hot_restart.epoch + 1);
+        self.other_envoy = Some(setup.envoy.start(&arguments, Some(takes_over), &self.directory)?);
+        Ok(())
+    }
+
+    pub fn promote_successor(&mut self, setup: Setup) {
+        std::mem::swap(&mut self.envoy, &mut self.other_envoy);
+        self.hot_restart.iter_mut().for_each(|hot_restart| hot_restart.epoch += 1);
+        self.setup = setup;
+    }
+
+    pub fn signal_envoys(&self, signal: Signal) {
+        self.envoy.iter().chain(&self.other_envoy).for_each(|envoy| envoy.group.signal(signal));
+    }
+
+    /// In a new program, which has none of the old one's threads.
+    pub fn follow_output(&mut self) -> std::io::Result<()> {
+        self.apps.iter_mut().flatten().flat_map(|app| &mut app.output).try_for_each(|output| output.pass_on())?;
+        self.envoy.iter_mut().try_for_each(Envoy::follow_log)
+    }
+
+    /// What has become of them.
+    pub fn update(&mut self, ended: &Ended) -> Vec<Event> {
+        let mut events = Vec::new();
+        for (side, slot) in [Side::First, Side::Second].into_iter().zip(&mut self.apps) {
+            events.extend(slot.as_mut().and_then(|app| app.update(ended)).map(|code| Event::AppEnded(side, code)));
+            if let Some(app) = slot.take_if(|app| app.is_gone()) {
+                events.push(Event::AppGone(side, app.output.map(|output| output.last_lines()).unwrap_or_default()));
+            }
+        }
+        let ending = |slot: &mut Option<Envoy>| slot.as_mut()?.update(ended).inspect(|_| *slot = None);
+        events.extend(ending(&mut self.envoy).map(Event::ProxyEnded));
+        events.extend(ending(&mut self.other_envoy).map(Event::OtherProxyEnded));
+        events
+    }
+}

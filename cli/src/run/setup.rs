@@ -1,0 +1,147 @@
+//! Everything that `run` needs of its settings. In a reload, the new program writes one and the old reads it.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use lameduck::Millis;
+use lameduck_cli::outcome::wrong_path_advice;
+use lameduck_cli::plan::Plan;
+use lameduck_cli::supervisor::{Grace, Rules};
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::envoy::{self, EnvoySetup};
+use super::launch::AppSetup;
+
+/// Docker's default.
+const CONTAINER_GRACE: Millis = 10_000;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// What the app gets once it may stop [default: TERM]
+    #[arg(long, env = "LAMEDUCK_STOP_SIGNAL", value_name = "SIGNAL")]
+    stop_signal: Option<String>,
+    /// How long the app gets from that signal to SIGKILL
+    #[arg(long, env = "LAMEDUCK_STOP_TIMEOUT", default_value = "30s", value_parser = crate::duration::parse)]
+    #[arg(value_name = "DURATION")]
+    stop_timeout: Duration,
+    /// How long the platform waits between its stop signal and SIGKILL; a stop is fitted into it
+    #[arg(long, env = "LAMEDUCK_GRACE", value_parser = crate::duration::parse, value_name = "DURATION")]
+    grace: Option<Duration>,
+    /// Whether an app that has crashed is started again
+    #[arg(long, env = "LAMEDUCK_RESTART", default_value = "never", value_name = "WHEN")]
+    restart: RestartPolicy,
+    #[command(flatten)]
+    envoy: envoy::Options,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum RestartPolicy {
+    Never,
+    OnFailure,
+}
+
+/// It has no `Debug`, because it holds secrets.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub rules: Rules,
+    pub control_port: u16,
+    pub token: Option<String>,
+    pub app: AppSetup,
+    pub envoy: EnvoySetup,
+    /// What a reload cannot change, by the setting's name.
+    fixed: BTreeMap<String, Value>,
+}
+
+impl Setup {
+    pub fn new(plan: &Plan, options: &Options, has_app: bool) -> Result<Self> {
+        let signal = options.stop_signal.as_ref().or(plan.stop_signal.as_ref()).filter(|name| !name.is_empty());
+        let app = AppSetup::new(plan, signal.map(|name| parse_signal(name)).transpose()?);
+        let assumed = if has_app && is_container_init() { Grace::Assumed(CONTAINER_GRACE) } else { Grace::Unlimited };
+        let paths = plan.config.readiness.iter().flat_map(|probe| probe.paths());
+        let rules = Rules {
+            port: plan.ports.main().port,
+            app_ports: app.main_ports(),
+            stop_timeout: options.stop_timeout.as_millis() as Millis,
+            restarts_on_failure: options.restart == RestartPolicy::OnFailure,
+            grace: options.grace.map_or(assumed, |grace| Grace::Given(grace.as_millis() as Millis)),
+            relays: plan.config.relays(),
+            drain_timeout: plan.config.drain.timeout,
+            wrong_path_advice: wrong_path_advice(paths),
+        };
+        let (control_port, token) = (plan.ports.control, plan.token.clone());
+        Ok(Self {
+            rules,
+            control_port,
+            token,
+            fixed: fixed(plan, &app),
+            app,
+            envoy: EnvoySetup::new(plan, &options.envoy)?,
+        })
+    }
+
+    pub fn ensure_may_become(&self, new: &Self) -> Result<()> {
+        let changed = self.fixed.iter().filter(|(name, value)| new.fixed.get(*name).is_some_and(|new| new != *value));
+        let changed = changed.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+        ensure!(changed.is_empty(), "{changed}: cannot change in a reload; stop `lameduck run` and start it again");
+        Ok(())
+    }
+
+    /// One line, if a stop has less time than it may need.
+    pub fn note_on_grace(&self, plan: &Plan) -> Option<String> {
+        let within = Duration::from_millis(self.rules.app_signal_within()?);
+        let enough =
+            (plan.budget.app + Duration::from_millis(self.rules.stop_timeout)).max(plan.budget.proxy).as_secs() + 1;
+        (within < plan.budget.app).then(|| {
+            format!(
+                "at a stop, the app gets its signal within {} s; with a grace period of {enough} s in the platform and \
+                 in --grace, slow requests and late callers would be served to the end",
+                within.as_secs_f32()
+            )
+        })
+    }
+}
+
+pub fn is_container_init() -> bool {
+    rustix::process::getpid().is_init()
+}
+
+/// Without a terminal, SIGWINCH is no change of size. To a container it is the image's stop signal, as Apache's is.
+pub fn is_stopped_by_sigwinch() -> bool {
+    is_container_init() && !std::io::stdin().is_terminal() && !std::io::stdout().is_terminal()
+}
+
+/// The app, callers or the registry depend on these, or the two Envoys find each other by them.
+fn fixed(plan: &Plan, app: &AppSetup) -> BTreeMap<String, Value> {
+    let entries = || plan.config.registrations();
+    let each = |values: &mut dyn Iterator<Item = Value>| values.collect::<Value>();
+    let further = plan.ports.further().iter().map(|gated| json!([gated.port, gated.app.port]));
+    let ungated = app.ports.iter().skip(plan.ports.gated.len()).map(|port| json!(port.name));
+    let settings = [
+        ("port", json!(plan.ports.main().port)),
+        ("app_port", json!(plan.ports.main().app.port)),
+        ("also_port", further.collect()),
+        ("the port in ready or a hook", ungated.collect()),
+        ("bind", json!(plan.bind)),
+        ("control_port", json!(plan.ports.control)),
+        ("admin_port", json!(plan.ports.admin)),
+        ("control.token", json!(plan.token)),
+        ("id", json!(plan.config.id)),
+        ("service", each(&mut entries().map(|(_, instance)| json!(instance.service)))),
+        ("ip", each(&mut entries().map(|(_, instance)| json!(instance.ip)))),
+        ("registry.port", each(&mut entries().map(|(_, instance)| json!(instance.port)))),
+        ("registry", each(&mut entries().map(|(at, it)| json!([at.kind, at.namespace, at.group, it.nacos_cluster])))),
+    ];
+    settings.into_iter().map(|(name, value)| (name.into(), value)).collect()
+}
+
+fn parse_signal(text: &str) -> Result<Signal> {
+    let name = format!("SIG{}", text.trim().to_uppercase().trim_start_matches("SIG"));
+    let by_name = || (1..32).find(|number| signal_hook::low_level::signal_name(*number) == Some(&name));
+    let signal = text.trim().parse().ok().or_else(by_name).and_then(Signal::from_named_raw);
+    signal.context("--stop-signal: takes a signal such as TERM, INT or QUIT")
+}

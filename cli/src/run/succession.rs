@@ -1,0 +1,120 @@
+//! How `run` hands over to the `lameduck` that is now on disk. The process stays, and so do its children.
+//!
+//! Two versions read each other's `Setup` and `Handover`, so a new field in them needs a default.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail};
+use lameduck_cli::plan::AppPort;
+use lameduck_cli::supervisor::{Report, Snapshot};
+use serde::{Deserialize, Serialize};
+
+use super::group::Ended;
+use super::kept::{Kept, in_memory, read_back};
+use super::processes::Processes;
+use super::setup::Setup;
+use super::signals;
+
+/// Has the app's ports. With it, `run` prints its `Setup` and ends.
+const PREPARE_VARIABLE: &str = "LAMEDUCK_PREPARES_RELOAD";
+/// Has the file descriptor of a `Handover`.
+const RESUME_VARIABLE: &str = "LAMEDUCK_RESUMES_FROM";
+
+/// `P` is [`Processes`], or a reference to them.
+#[derive(Serialize, Deserialize)]
+pub struct Handover<P> {
+    pub processes: P,
+    pub program: PathBuf,
+    pub supervisor: Snapshot,
+    pub orders: Kept,
+    /// The `lameduck reload` that waits for this report.
+    pub client: Option<Kept>,
+    pub report: Report,
+}
+
+/// This program as it was named, so that a link or a file put in its place is found.
+pub fn own_program(directory: &Path) -> Result<PathBuf> {
+    let name = std::env::args_os().next().unwrap_or_default();
+    which::which_in(name, std::env::var_os("PATH"), directory).or_else(|_| Ok(std::env::current_exe()?))
+}
+
+fn same_command(program: &Path, directory: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.args(std::env::args_os().skip(1)).current_dir(directory).env("PWD", directory);
+    command
+}
+
+/// The new program, which reads the settings anew.
+pub struct Preparation {
+    id: i32,
+    stdout: File,
+    stderr: File,
+}
+
+impl Preparation {
+    pub fn start(program: &Path, processes: &Processes) -> Result<Self> {
+        processes.hot_restart.as_ref().context("a reload needs a writable /dev/shm, and does not apply in a pod")?;
+        let (stdout, stderr) = (in_memory(&[])?, in_memory(&[])?);
+        let mut command = same_command(program, &processes.directory);
+        command.env(PREPARE_VARIABLE, serde_json::to_string(&processes.setup.app.ports)?);
+        let child = command.stdin(in_memory(&[])?).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn();
+        let id = child.with_context(|| format!("cannot start {}", program.display()))?.id() as i32;
+        Ok(Self { id, stdout, stderr })
+    }
+
+    /// `None` while it runs.
+    pub fn result(&self, ended: &Ended, current: &Setup) -> Option<Result<Setup>> {
+        let (_, status) = ended.iter().find(|(id, _)| *id == self.id)?;
+        let read = || {
+            if !status.success() {
+                let said = read_back(&self.stderr)?.replace("lameduck: ", "");
+                bail!(
+                    Some(said.trim().to_owned())
+                        .filter(|said| !said.is_empty())
+                        .unwrap_or(format!("lameduck ended ({status})"))
+                );
+            }
+            let setup = serde_json::from_str(&read_back(&self.stdout)?).ok();
+            let setup = setup.context("the lameduck on disk cannot take over from this one")?;
+            current.ensure_may_become(&setup)?;
+            Ok(setup)
+        };
+        Some(read())
+    }
+}
+
+/// In a [`Preparation`]: the ports that the app has already.
+pub fn ports_to_keep() -> Result<Option<Vec<AppPort>>> {
+    std::env::var(PREPARE_VARIABLE).ok().map(|ports| serde_json::from_str(&ports).context(PREPARE_VARIABLE)).transpose()
+}
+
+pub fn print_setup(setup: &Setup) -> Result<ExitCode> {
+    std::io::stdout().write_all(&serde_json::to_vec(setup)?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns only if it fails.
+pub fn hand_over(handover: &Handover<&Processes>) -> Result<()> {
+    let file = Kept::new(in_memory(&serde_json::to_vec(handover)?)?);
+    let mut command = same_command(&handover.program, &handover.processes.directory);
+    command.env(RESUME_VARIABLE, serde_json::to_string(&file)?);
+    // SAFETY: no child is forked. Until the new program handles signals, they would end it.
+    let error = unsafe { command.pre_exec(|| signals::hold(true)) }.exec();
+    signals::hold(false)?;
+    Err(error).with_context(|| format!("cannot start {}", handover.program.display()))
+}
+
+/// What the program before this one has left, if there was one. Call it before any thread runs.
+pub fn take_over() -> Result<Option<Handover<Processes>>> {
+    let Ok(number) = std::env::var(RESUME_VARIABLE) else { return Ok(None) };
+    // SAFETY: no other thread runs yet.
+    unsafe { std::env::remove_var(RESUME_VARIABLE) };
+    let file: Kept = serde_json::from_str(&number)?;
+    let text = read_back(&file.open()?).with_context(|| format!("{RESUME_VARIABLE}={}", file.0.as_raw_fd()))?;
+    Ok(Some(serde_json::from_str(&text)?))
+}

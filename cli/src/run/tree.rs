@@ -1,0 +1,83 @@
+//! Which of the app's processes are its servers, which their wrappers, and which its helpers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use procfs::net::TcpState;
+use procfs::process::{FDTarget, Process, Stat};
+use rustix::process::{Pid, Signal, kill_process};
+
+/// One process. Its start time tells it from a later one with the same id.
+#[derive(Clone, Copy)]
+pub struct Member {
+    id: i32,
+    started_at: u64,
+}
+
+impl Member {
+    fn of(stat: &Stat) -> Self {
+        Self { id: stat.pid, started_at: stat.starttime }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        let stat = Process::new(self.id).and_then(|process| process.stat());
+        stat.is_ok_and(|stat| stat.starttime == self.started_at && (stat.state != 'Z' || stat.num_threads > 1))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if let Some(id) = Pid::from_raw(self.id).filter(|_| self.is_alive()) {
+            _ = kill_process(id, signal);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Roles {
+    /// Those that listen on one of the app's ports, but not their workers, which they stop themselves.
+    pub servers: Vec<Member>,
+    /// Those between the servers and `run`.
+    pub wrappers: Vec<Member>,
+    pub helpers: Vec<Member>,
+}
+
+impl Roles {
+    /// A server counts even if it has left the group, as long as `run` has started it.
+    pub fn find(group: i32, ports: &[u16]) -> Self {
+        let all = procfs::process::all_processes().into_iter().flatten().flatten();
+        let all: BTreeMap<_, _> = all.filter_map(|process| Some((process.pid, process.stat().ok()?))).collect();
+        let sockets = listening_sockets(ports);
+        let lines = all.values().filter_map(|stat| line_from_run(stat, &all));
+        let listeners: Vec<_> = lines.filter(|line| has_any(line[0].pid, &sockets)).collect();
+        let is_listener = |stat: &&Stat| listeners.iter().any(|line| line[0].pid == stat.pid);
+
+        let (mut roles, mut placed) = (Self::default(), BTreeSet::new());
+        for line in listeners.iter().filter(|line| !line[1..].iter().any(is_listener)) {
+            roles.servers.push(Member::of(line[0]));
+            placed.insert(line[0].pid);
+            roles.wrappers.extend(line[1..].iter().filter(|stat| placed.insert(stat.pid)).map(|stat| Member::of(stat)));
+        }
+        roles.helpers =
+            all.values().filter(|stat| stat.pgrp == group && !placed.contains(&stat.pid)).map(Member::of).collect();
+        roles
+    }
+}
+
+/// The process and its ancestors below `run`, or `None` if it is no descendant of `run`.
+fn line_from_run<'a>(stat: &'a Stat, all: &'a BTreeMap<i32, Stat>) -> Option<Vec<&'a Stat>> {
+    let run = std::process::id() as i32;
+    let parent = |stat: &&'a Stat| all.get(&stat.ppid).filter(|parent| parent.pid != run);
+    // The list was not read at one moment, so it could have a loop.
+    let line: Vec<_> = std::iter::successors(Some(stat), parent).take(all.len()).collect();
+    (line.last()?.ppid == run).then_some(line)
+}
+
+fn listening_sockets(ports: &[u16]) -> BTreeSet<u64> {
+    let sockets = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
+    let listening =
+        sockets.filter(|socket| socket.state == TcpState::Listen && ports.contains(&socket.local_address.port()));
+    listening.map(|socket| socket.inode).collect()
+}
+
+fn has_any(id: i32, sockets: &BTreeSet<u64>) -> bool {
+    let mut files = Process::new(id).and_then(|process| process.fd()).into_iter().flatten().flatten();
+    files.any(|file| matches!(file.target, FDTarget::Socket(inode) if sockets.contains(&inode)))
+}

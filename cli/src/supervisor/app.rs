@@ -1,0 +1,78 @@
+//! One start of the app, as the supervisor knows it.
+
+use std::time::Duration;
+
+use lameduck::status::Side;
+use lameduck::{Millis, SECOND};
+
+use super::protocol::{Action, Step};
+use crate::release::Release;
+
+/// A process that SIGKILL has not ended by now is stuck in the kernel, and is left there.
+const KILL_PATIENCE: Millis = 10 * SECOND;
+
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
+enum Processes {
+    #[default]
+    Gone,
+    Running,
+    Signalled(Millis),
+    Killed(Millis),
+}
+
+#[derive(Default)]
+pub(super) struct App {
+    processes: Processes,
+    pub started_at: Millis,
+    /// Set once the server has ended. Some of its processes may be left.
+    pub exit_code: Option<u8>,
+    /// Why it could not even be started.
+    pub start_error: Option<String>,
+    pub last_lines: Vec<String>,
+}
+
+impl App {
+    pub fn start(side: Side, release: &Release, keeps_last_lines: bool, step: &mut Step) -> Self {
+        step.act(Action::StartApp { side, release: release.clone(), keeps_last_lines });
+        Self::running(step.now)
+    }
+
+    pub fn running(started_at: Millis) -> Self {
+        Self { processes: Processes::Running, started_at, ..Self::default() }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.processes == Processes::Running && self.exit_code.is_none()
+    }
+
+    pub fn on_gone(&mut self, last_lines: Vec<String>) {
+        (self.processes, self.last_lines) = (Processes::Gone, last_lines);
+    }
+
+    /// How it ended, to follow "the app" in a sentence.
+    pub fn ending(&self) -> Option<String> {
+        let not_started = self.start_error.as_ref().map(|cause| format!("was not started: {cause}"));
+        not_started.or(self.exit_code.map(|code| format!("ended with status {code}")))
+    }
+
+    /// Call it at each step until it says that no process is left.
+    pub fn stop(&mut self, side: Side, timeout: Millis, step: &mut Step) -> bool {
+        match self.processes {
+            Processes::Running => {
+                step.act(Action::StopApp(side));
+                self.processes = Processes::Signalled(step.now);
+            }
+            Processes::Signalled(at) if step.now >= at + timeout => {
+                let timeout = humantime::format_duration(Duration::from_millis(timeout));
+                step.log(format!(
+                    "the app is still running {timeout} after its stop signal (--stop-timeout); killing it"
+                ));
+                step.act(Action::KillApp(side));
+                self.processes = Processes::Killed(step.now);
+            }
+            Processes::Killed(at) if step.now >= at + KILL_PATIENCE => self.processes = Processes::Gone,
+            _ => {}
+        }
+        self.processes == Processes::Gone
+    }
+}

@@ -1,0 +1,39 @@
+//! The instance has no app. Its requests wait or go to siblings, until an order or `--restart` brings one.
+
+use lameduck::{Millis, SECOND};
+
+use super::instance::{Instance, Next};
+use super::protocol::{Call, Step};
+
+const LONGEST_PAUSE: Millis = 30 * SECOND;
+/// An app that has run for this long has not crashed at its start.
+const STEADY_AFTER: Millis = 10 * SECOND;
+
+pub(super) struct Down {
+    is_reported: bool,
+    starts_again_at: Option<Millis>,
+}
+
+impl Down {
+    pub fn new(instance: &mut Instance, step: &mut Step) -> Self {
+        if step.now >= instance.serving_app().started_at + STEADY_AFTER {
+            instance.crashes = 0;
+        }
+        // At once the first time, and then after 1 s, 2 s, 4 s and so on.
+        let pause = instance.crashes.checked_sub(1).map_or(0, |earlier| (SECOND << earlier.min(8)).min(LONGEST_PAUSE));
+        instance.crashes += 1;
+        let starts_again_at = instance.rules.restarts_on_failure.then(|| {
+            step.log(format!("starting the app again in {} s (--restart on-failure)", pause / SECOND));
+            step.now + pause
+        });
+        Self { is_reported: false, starts_again_at }
+    }
+
+    pub fn advance(&mut self, instance: &mut Instance, step: &mut Step) -> Option<Next> {
+        if !self.is_reported {
+            _ = instance.proxy.ask(Call::Exited(instance.serving), step)?;
+            self.is_reported = true;
+        }
+        (instance.stop_apps(step) && step.now >= self.starts_again_at?).then_some(Next::Start)
+    }
+}
