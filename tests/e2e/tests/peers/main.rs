@@ -30,10 +30,10 @@ impl Drop for Server {
 
 #[test]
 fn gunicorn() {
-    let (port, package) = (free_port(), tool("gunicorn"));
+    let port = free_port();
     let mut command = Command::new(tool("python3"));
     command.args(["-B", "-m", "gunicorn", "--bind", &loopback(port).to_string(), "echo:app"]);
-    command.env("PYTHONPATH", package.parent().unwrap()).current_dir(in_repository(HERE));
+    command.env("PYTHONPATH", tool("python-servers")).current_dir(in_repository(HERE));
     compare("gunicorn", command, port);
 }
 
