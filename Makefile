@@ -56,7 +56,7 @@ test-core:
 		$(CARGO) test --locked --package lameduck --no-default-features --test core $(WASM)
 
 test-e2e: build traps
-	@$(CARGO) test --locked --package lameduck-cli --test config --test inject
+	@$(CARGO) test --locked --package lameduck-cli --test config --test inject --test supervisor
 	@$(E2E) --test filter --test relay --test transparent
 	@oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest" && $(E2E) --test transparent
 

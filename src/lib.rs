@@ -32,6 +32,8 @@ pub mod registry;
 
 pub mod config;
 
+pub mod probe_call;
+
 // What the threads of one Envoy share.
 pub mod shared;
 

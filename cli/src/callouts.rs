@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use lameduck::http::{Call, CallResult, Failure, REPLY_LIMIT, Reply};
+use lameduck::http::{Call, CallResult, Failure, Reply};
 use lameduck::registry::{self, Host, Instance, Server};
 use lameduck_cli::address::Address;
 use lameduck_cli::plan::{Cluster, Plan};
@@ -42,12 +42,13 @@ impl<'a> Caller<'a> {
         let result = talk(&mut |call| {
             let reply = self.send(call);
             silence = reply.as_ref().err().map(|error| anyhow!("{error:#}; check --registry"));
-            reply.map_err(|_| Failure::NoReply)
+            reply.unwrap_or(Err(Failure::NoReply))
         });
         result.map_err(|error| silence.unwrap_or(anyhow!(error)))
     }
 
-    pub fn send(&self, call: &Call) -> Result<Reply> {
+    /// The error says why no reply came.
+    pub fn send(&self, call: &Call) -> Result<CallResult> {
         let is_tls = self.cluster(&call.cluster).is_some_and(|cluster| cluster.tls);
         let origin = format!("{}://{}", if is_tls { "https" } else { "http" }, self.address_of(&call.cluster));
         let request = Request::builder().method(&*call.method).uri(format!("{origin}{}", call.path));
@@ -57,11 +58,12 @@ impl<'a> Caller<'a> {
         let request = headers.fold(request, |request, (name, value)| request.header(name, value));
         let agent = direct_agent(Duration::from_millis(call.timeout)).tls_config(self.tls.clone()).build().new_agent();
         let reply = agent.run(request.body(&call.body)?).and_then(|mut reply| {
-            let limit = call.body_limit.unwrap_or(REPLY_LIMIT) as u64;
-            Ok(Reply {
-                status: reply.status().as_u16(),
-                body: reply.body_mut().with_config().limit(limit).read_to_vec()?,
-            })
+            let status = reply.status().as_u16();
+            let Some(limit) = call.body_limit else { return Ok(Ok(Reply { status, body: Vec::new() })) };
+            match reply.body_mut().with_config().limit(limit as u64).read_to_vec() {
+                Err(ureq::Error::BodyExceedsLimit(_)) => Ok(Err(Failure::TooLarge(limit))),
+                body => Ok(Ok(Reply { status, body: body? })),
+            }
         });
         reply.map_err(|error| anyhow!("no reply from {origin}: {error}"))
     }

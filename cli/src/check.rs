@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lameduck::config::{ProbeKind, Readiness};
-use lameduck::http::{Call, Reply};
+use lameduck::probe_call::{self, ProbeAnswer};
 use lameduck::registry::{Host, Instance, Kind, Server};
 use lameduck::status::Status;
 use lameduck_cli::outcome::wrong_path_advice;
@@ -153,33 +153,22 @@ fn probe(caller: &Caller, plan: &Plan) -> Finding {
 
 fn http_probe(caller: &Caller, readiness: &Readiness) -> Finding {
     for path in readiness.paths() {
-        let call = Call {
-            cluster: readiness.cluster.0.clone(),
-            authority: readiness.authority.as_ref().map_or("localhost", |authority| &authority.0).into(),
-            method: "GET".into(),
-            path: path.into(),
-            configured_headers: readiness.headers.clone(),
-            timeout: readiness.timeout.0,
-            ..Call::default()
+        let ask = |skips_body| caller.send(&probe_call::request(readiness, path, skips_body));
+        // Of a page that is too large to be a health report, the status alone counts.
+        let result = ask(false).and_then(|result| if result.is_ok() { Ok(result) } else { ask(true) });
+        let result = match result {
+            Ok(result) => result,
+            Err(error) => return Fail(format!("{error:#}")),
         };
         // A query may hold a secret.
-        let path = path.split('?').next().unwrap_or_default();
-        return match caller.send(&call) {
-            Ok(Reply { status: 404, .. }) => continue,
-            Ok(Reply { status: status @ 200..300, body }) => match reported_outage(&body) {
-                Some(state) => Fail(format!("{path} answers {status}, but says {state}")),
-                None => Pass(format!("{path} answers {status}")),
-            },
-            Ok(Reply { status, .. }) => Fail(format!("{path} answers {status}, and only 2xx passes; check --ready")),
-            Err(error) => Fail(format!("{error:#}")),
+        let (shown, status) = (path.split('?').next().unwrap_or_default(), result.as_ref().map_or(0, |it| it.status));
+        return match probe_call::interpret(readiness, path, &result) {
+            (ProbeAnswer::NotFound, _) => continue,
+            (ProbeAnswer::Ready, _) => Pass(format!("{shown} answers {status}")),
+            (_, cause) => Fail(format!("{shown} answers {status}, which does not pass ({cause}); check --ready")),
         };
     }
     Fail(wrong_path_advice(readiness.paths()))
-}
-
-fn reported_outage(body: &[u8]) -> Option<&'static str> {
-    let health: serde_json::Value = serde_json::from_slice(body).ok()?;
-    ["DOWN", "OUT_OF_SERVICE"].into_iter().find(|state| health["status"] == *state)
 }
 
 fn grace(plan: &Plan, grace: Option<Duration>) -> Finding {

@@ -3,6 +3,8 @@
 
 pub mod address;
 
+pub mod json;
+
 pub mod module;
 
 pub mod spring;

@@ -1,7 +1,8 @@
 //! Host names in a program that is linked statically.
 
 /// glibc would load the name services of `/etc/nsswitch.conf`, which crash a program made with another glibc.
-/// These two are built in, and are the ones that Envoy asks.
+/// These two are built in, and are the ones that Envoy asks. Despite its name the function is public, in `<nss.h>`. It
+/// covers every lookup of the process, which a resolver crate could not, and a musl build needs none.
 pub fn use_only_files_and_dns() {
     #[cfg(target_env = "gnu")]
     {

@@ -5,7 +5,7 @@ kind: Deployment
 metadata:
   name: orders
   annotations:
-    lameduck/image: registry.example.com/lameduck-sidecar:0.2.0
+    lameduck/image: registry.example.com/lameduck-sidecar:0.3.0
     lameduck/registry: nacos://nacos:8848
 spec:
   replicas: 2
@@ -20,7 +20,7 @@ spec:
       labels:
         app: orders
         sidecar.istio.io/inject: "true"
-        lameduck/revision: c2da1cff19
+        lameduck/revision: 9b7aa9e198
       annotations:
         sidecar.istio.io/rewriteAppHTTPProbers: "true"
         sidecar.istio.io/componentLogLevel: wasm:info
@@ -93,6 +93,7 @@ spec:
           failureThreshold: 3
       initContainers:
       - name: lameduck
+        image: registry.example.com/lameduck-sidecar:0.3.0
         resources:
           requests:
             cpu: 100m
@@ -107,7 +108,6 @@ spec:
             - ALL
           seccompProfile:
             type: RuntimeDefault
-        image: registry.example.com/lameduck-sidecar:0.2.0
         volumeMounts:
         - name: lameduck
           mountPath: /.lameduck
@@ -148,18 +148,18 @@ spec:
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
 metadata:
-  name: orders-lameduck-gate-c2da1cff19
+  name: orders-lameduck-gate-9b7aa9e198
   namespace: default
   labels:
     lameduck/workload: orders
-    lameduck/revision: c2da1cff19
+    lameduck/revision: 9b7aa9e198
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
     argocd.argoproj.io/compare-options: IgnoreExtraneous
     kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
-  url: oci://registry.example.com/lameduck-sidecar:0.2.0
+  url: oci://registry.example.com/lameduck-sidecar:0.3.0
   failStrategy: FAIL_OPEN
   match:
   - mode: SERVER
@@ -196,23 +196,23 @@ spec:
       port: 8080
   selector:
     matchLabels:
-      lameduck/revision: c2da1cff19
+      lameduck/revision: 9b7aa9e198
 ---
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
 metadata:
-  name: orders-lameduck-control-c2da1cff19
+  name: orders-lameduck-control-9b7aa9e198
   namespace: default
   labels:
     lameduck/workload: orders
-    lameduck/revision: c2da1cff19
+    lameduck/revision: 9b7aa9e198
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
     argocd.argoproj.io/compare-options: IgnoreExtraneous
     kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
-  url: oci://registry.example.com/lameduck-sidecar:0.2.0
+  url: oci://registry.example.com/lameduck-sidecar:0.3.0
   failStrategy: FAIL_OPEN
   match:
   - mode: SERVER
@@ -226,16 +226,16 @@ spec:
     role: control
   selector:
     matchLabels:
-      lameduck/revision: c2da1cff19
+      lameduck/revision: 9b7aa9e198
 ---
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
 metadata:
-  name: orders-lameduck-proxy-c2da1cff19
+  name: orders-lameduck-proxy-9b7aa9e198
   namespace: default
   labels:
     lameduck/workload: orders
-    lameduck/revision: c2da1cff19
+    lameduck/revision: 9b7aa9e198
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -437,7 +437,7 @@ spec:
               use_remote_address: true
               route_config: {}
               http_filters:
-              - name: extensions.istio.io/wasmplugin/default.orders-lameduck-control-c2da1cff19
+              - name: extensions.istio.io/wasmplugin/default.orders-lameduck-control-9b7aa9e198
                 config_discovery:
                   config_source:
                     ads: {}
@@ -471,7 +471,7 @@ spec:
               use_remote_address: true
               route_config: {}
               http_filters:
-              - name: extensions.istio.io/trafficextension/default.orders-lameduck-control-c2da1cff19~istio-translated-wasmplugin
+              - name: extensions.istio.io/trafficextension/default.orders-lameduck-control-9b7aa9e198~istio-translated-wasmplugin
                 config_discovery:
                   config_source:
                     ads: {}
@@ -516,4 +516,4 @@ spec:
                   suppress_envoy_headers: true
   workloadSelector:
     labels:
-      lameduck/revision: c2da1cff19
+      lameduck/revision: 9b7aa9e198

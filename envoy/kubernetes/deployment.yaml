@@ -5,7 +5,7 @@ kind: Deployment
 metadata:
   name: orders
   annotations:
-    lameduck/image: registry.example.com/lameduck-sidecar:0.2.0
+    lameduck/image: registry.example.com/lameduck-sidecar:0.3.0
     lameduck/registry: nacos://nacos:8848
 spec:
   replicas: 2
@@ -65,6 +65,7 @@ spec:
           value: "false"
       initContainers:
       - name: lameduck
+        image: registry.example.com/lameduck-sidecar:0.3.0
         resources:
           requests:
             cpu: 100m
@@ -79,7 +80,6 @@ spec:
             - ALL
           seccompProfile:
             type: RuntimeDefault
-        image: registry.example.com/lameduck-sidecar:0.2.0
         volumeMounts:
         - name: lameduck
           mountPath: /.lameduck

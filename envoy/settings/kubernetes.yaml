@@ -5,7 +5,7 @@ kind: Deployment
 metadata:
   name: orders
   annotations:
-    lameduck/image: registry.example.com/lameduck-sidecar:0.2.0
+    lameduck/image: registry.example.com/lameduck-sidecar:0.3.0
     lameduck/registry: nacos://nacos:8848
 spec:
   replicas: 2

@@ -1,5 +1,7 @@
 //! The routes of the control API, and who may call them.
 
+use std::borrow::Cow;
+
 use crate::access::{has_token, is_loopback, may_be_envoy};
 use crate::config::Control;
 use crate::http::{Answer, Request};
@@ -41,13 +43,13 @@ pub(crate) fn route(target: &str, control: &Control) -> Option<Route> {
     let query = &query.to_ascii_lowercase();
     Some(match name.trim_end_matches('/') {
         "/health" => Route::Health,
-        "/status" => match value(query, "since").map(str::parse) {
+        "/status" => match value(query, "since").as_deref().map(str::parse) {
             None => Route::Status,
             Some(Ok(epoch)) => Route::Watch(epoch),
             Some(Err(_)) => Route::Wrong(400, "since takes the epoch of an earlier status"),
         },
         "/ready" => Route::Ready,
-        "/exited" => match value(query, "app") {
+        "/exited" => match value(query, "app").as_deref() {
             None => Route::Exited(None),
             Some("first") => Route::Exited(Some(Side::First)),
             Some("second") => Route::Exited(Some(Side::Second)),
@@ -67,13 +69,13 @@ pub(crate) fn route(target: &str, control: &Control) -> Option<Route> {
     })
 }
 
-fn value<'a>(query: &'a str, name: &str) -> Option<&'a str> {
-    query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+fn value<'a>(query: &'a str, name: &str) -> Option<Cow<'a, str>> {
+    form_urlencoded::parse(query.as_bytes()).find_map(|(key, value)| (key == name).then_some(value))
 }
 
 fn drain_query(query: &str) -> Result<DrainQuery, &'static str> {
     let value = |name| value(query, name);
-    let flag = |name, default| match value(name) {
+    let flag = |name, default| match value(name).as_deref() {
         None => Some(default),
         Some("true" | "1") => Some(true),
         Some("false" | "0") => Some(false),
@@ -81,7 +83,7 @@ fn drain_query(query: &str) -> Result<DrainQuery, &'static str> {
     };
     let wait = flag("wait", true).ok_or("wait takes true or false")?;
     let restart = flag("restart", false).ok_or("restart takes true or false")?;
-    match value("until") {
+    match value("until").as_deref() {
         None | Some("app") => Ok(DrainQuery { wait, until_proxy: false, restart }),
         Some("proxy") if restart => Err("the proxy stays up through a restart; give until=proxy or restart=true"),
         Some("proxy") => Ok(DrainQuery { wait, until_proxy: true, restart }),

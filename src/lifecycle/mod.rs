@@ -13,7 +13,6 @@ mod handover;
 mod hooks;
 mod machine;
 mod probe;
-mod probe_call;
 mod registration;
 mod settings;
 mod siblings;

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::probe_call::{self, ProbeAnswer};
 use crate::config::Readiness;
 use crate::effect::Ticket;
 use crate::http::CallResult;
 use crate::metrics::Counter;
+use crate::probe_call::{self, ProbeAnswer};
 use crate::step::{LastError, Pending, Step};
 use crate::{Millis, SECOND};
 

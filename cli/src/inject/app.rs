@@ -3,43 +3,48 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
+use lameduck_cli::json::text;
 use lameduck_cli::plan::Plan;
 use lameduck_cli::settings::{Settings, Text};
 use lameduck_cli::spring::{registration_switch, spring_name};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::names::ISTIO_PROXY;
+use super::patch::Patch;
+use super::views::{Container, Pod, Port, PortRef, Service};
 use super::workload::Workload;
-use super::{as_port, list, put_named, services, text};
 
 const HTTP_NAMES: [&str; 5] = ["http", "web", "grpc", "h2c", "ws"];
 
 pub struct App {
     /// Its place in `containers`.
     pub index: usize,
+    pub container: Container,
     pub port: u16,
 }
 
 impl App {
     /// Sets `app_port` in the settings.
-    pub fn find(workload: &Workload, objects: &[Value], settings: &mut Settings) -> Result<Self> {
-        let containers = list(&workload.spec()["containers"]);
-        let names = containers.iter().map(|container| text(&container["name"])).collect::<Vec<_>>();
+    pub fn find(workload: &Workload, services: &[(usize, Service)], settings: &mut Settings) -> Result<Self> {
+        let containers = &workload.pod.spec.containers[..];
+        let names = containers.iter().map(|container| container.name.as_str()).collect::<Vec<_>>();
         let chosen = workload.container.as_ref().map(|name| {
             let index = names.iter().position(|other| other == name);
             index.with_context(|| format!("lameduck/container: the pod has no {name}, only {}", names.join(", ")))
         });
-        let own: Vec<_> = (0..names.len()).filter(|index| names[*index] != super::istio::PROXY).collect();
+        let own: Vec<_> = (0..names.len()).filter(|index| names[*index] != ISTIO_PROXY).collect();
         let chosen = chosen.transpose()?.or((own.len() == 1).then(|| own[0]));
         let among = chosen.map_or(containers, |index| &containers[index..=index]);
 
         let port = match settings.app_port.text()?.as_ref().map(Text::printed) {
             Some(given) => {
-                let named = || among.iter().find_map(|container| port_of(container, &json!(given)));
-                given.parse().ok().or_else(named).context("--app-port: takes the number or the name of a port")?
+                let given = given.parse().map_or(PortRef::Name(given), PortRef::Number);
+                let port = among.iter().find_map(|container| container.number_of(&given));
+                port.with_context(|| format!("{}: takes the number or the name of a port", settings.app_port))?
             }
-            None => evident_port(workload, among, objects)?,
+            None => evident_port(&workload.pod, among, services)?,
         };
-        let index = chosen.or_else(|| containers.iter().position(|container| entry(container, port).is_some()));
+        let index = chosen.or_else(|| containers.iter().position(|container| container.declared(port).is_some()));
         let index = index.with_context(|| {
             format!(
                 "none of {} declares port {port}; name the app in the annotation lameduck/container",
@@ -47,15 +52,7 @@ impl App {
             )
         })?;
         settings.app_port.set(port);
-        Ok(Self { index, port })
-    }
-
-    pub fn container<'a>(&self, workload: &'a Workload) -> &'a Value {
-        &workload.spec()["containers"][self.index]
-    }
-
-    pub fn container_mut<'a>(&self, workload: &'a mut Workload) -> &'a mut Value {
-        &mut workload.spec_mut()["containers"][self.index]
+        Ok(Self { index, container: containers[index].clone(), port })
     }
 
     /// An entry of the app's own would lead callers around the gate.
@@ -65,41 +62,31 @@ impl App {
             "it was injected with a registry, and would now leave it; give --registry again, or inject the manifest as it was before"
         );
         workload.record.registers = !plan.registries.is_empty();
-        let container = self.container_mut(workload);
         for name in plan.registries.iter().copied().map(registration_switch) {
-            if !list(&container["env"]).iter().any(|entry| spring_name(text(&entry["name"])) == spring_name(name)) {
-                put_named(&mut container["env"], json!({ "name": name, "value": "false" }));
+            if !self.container.env.iter().any(|entry| spring_name(text(&entry["name"])) == spring_name(name)) {
+                workload.patch_container(
+                    self.index,
+                    &["env"],
+                    Patch::PutNamed(json!({ "name": name, "value": "false" })),
+                );
             }
         }
         Ok(())
     }
 }
 
-/// The number of a port that a probe, a hook or a Service gives by its name or its number.
-pub fn port_of(container: &Value, port: &Value) -> Option<u16> {
-    let named = || list(&container["ports"]).iter().find(|entry| port.is_string() && entry["name"] == *port);
-    as_port(port).or_else(|| as_port(&named()?["containerPort"]))
-}
-
-pub fn entry(container: &Value, port: u16) -> Option<&Value> {
-    list(&container["ports"]).iter().find(|entry| is_tcp(entry) && entry["containerPort"] == port)
-}
-
-pub fn is_tcp(port: &Value) -> bool {
-    port["protocol"].is_null() || port["protocol"] == "TCP"
-}
-
-fn evident_port(workload: &Workload, containers: &[Value], objects: &[Value]) -> Result<u16> {
-    let entries = containers.iter().flat_map(|container| list(&container["ports"])).filter(|entry| is_tcp(entry));
-    let declared: Vec<_> = entries.filter_map(|entry| Some((as_port(&entry["containerPort"])?, entry))).collect();
-    let served = services::selecting(workload, objects).flat_map(|service| list(&service["spec"]["ports"]));
-    let served: Vec<_> = served.filter_map(|entry| Some((services::target(workload.pod(), entry)?, entry))).collect();
+fn evident_port(pod: &Pod, containers: &[Container], services: &[(usize, Service)]) -> Result<u16> {
+    let entries = containers.iter().flat_map(|container| &container.ports).filter(|entry| entry.is_tcp());
+    let declared: Vec<(u16, &Port)> = entries.filter_map(|entry| Some((entry.container_port?, entry))).collect();
+    let served = services.iter().flat_map(|(_, service)| &service.spec.ports);
+    let served: Vec<_> = served.filter_map(|entry| Some((pod.target(entry)?, entry))).collect();
     let called = |port: u16, names: &[&str]| {
         let entries = declared.iter().chain(&served).filter(|(other, _)| *other == port);
-        let labels = entries.flat_map(|(_, entry)| [text(&entry["name"]), text(&entry["appProtocol"])]);
+        let labels = entries.flat_map(|(_, entry)| entry.name.iter().chain(&entry.app_protocol));
         labels.flat_map(|label| label.split(['-', '/'])).any(|word| names.contains(&word))
     };
-    let is_named_http = |port| declared.iter().any(|(other, entry)| *other == port && entry["name"] == "http");
+    let is_named_http =
+        |port| declared.iter().any(|(other, entry)| *other == port && entry.name.as_deref() == Some("http"));
 
     let ports = if declared.is_empty() { &served } else { &declared };
     let mut ports: BTreeSet<_> = ports.iter().map(|(port, _)| *port).collect();
@@ -115,9 +102,10 @@ fn evident_port(workload: &Workload, containers: &[Value], objects: &[Value]) ->
         ref ports => bail!("callers may dial any of the ports {ports:?}; give one as --app-port or lameduck/app-port"),
     };
     let is_probed = containers.iter().any(|container| {
-        let probes = ["readinessProbe", "livenessProbe", "startupProbe"].map(|key| &container[key]);
-        let mut calls = probes.into_iter().flat_map(|probe| [&probe["httpGet"], &probe["grpc"]]);
-        calls.any(|call| port_of(container, &call["port"]) == Some(port) && call["scheme"] != "HTTPS")
+        let mut calls = container.probes().flat_map(|(_, probe)| probe.http_get.iter().chain(&probe.grpc));
+        calls.any(|call| {
+            call.port.as_ref().and_then(|it| container.number_of(it)) == Some(port) && call.scheme != "HTTPS"
+        })
     });
     ensure!(
         is_probed || (called(port, &HTTP_NAMES) && !called(port, &["https", "tls"])),

@@ -5,18 +5,15 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use lameduck_cli::json::{list, text};
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
-
-use super::list;
 
 const SIZE_LIMIT: u64 = 64 << 20;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 #[derive(Default)]
 pub struct Manifests {
-    /// Each document, or each item of one that is a List.
-    pub objects: Vec<Value>,
     documents: Vec<Document>,
 }
 
@@ -28,43 +25,35 @@ struct Document {
 }
 
 impl Manifests {
-    pub fn read(files: &[PathBuf]) -> Result<Self> {
-        let mut manifests = Self::default();
+    /// With the objects: each document, or each item of one that is a List.
+    pub fn read(files: &[PathBuf]) -> Result<(Self, Vec<Value>)> {
+        let (mut manifests, mut objects) = (Self::default(), Vec::new());
         for file in files {
             let name = if file == Path::new("-") { "standard input".into() } else { file.display().to_string() };
-            read_text(file).and_then(|text| manifests.add(&text)).context(name)?;
+            read_text(file).and_then(|text| manifests.add(&text, &mut objects)).context(name)?;
         }
-        Ok(manifests)
+        Ok((manifests, objects))
     }
 
-    /// Replaces the object of the same kind, name and namespace, or adds this one at the end.
-    pub fn put(&mut self, object: Value) {
-        let identity =
-            |it: &Value| ["/kind", "/metadata/name", "/metadata/namespace"].map(|key| it.pointer(key).cloned());
-        match self.objects.iter_mut().find(|other| identity(other) == identity(&object)) {
-            Some(other) => *other = object,
-            None => self.objects.push(object),
-        }
-    }
-
-    pub fn print(&self) -> Result<String> {
+    /// `objects` are those that were read, as they are now, and then any new ones.
+    pub fn print(&self, objects: &[Value]) -> Result<String> {
         let mut output = String::new();
         for document in &self.documents {
-            append(&mut output, &document.print(&self.objects[document.objects.clone()])?);
+            append(&mut output, &document.print(&objects[document.objects.clone()])?);
         }
-        for added in &self.objects[self.documents.last().map_or(0, |last| last.objects.end)..] {
+        for added in &objects[self.documents.last().map_or(0, |last| last.objects.end)..] {
             append(&mut output, &write(added)?);
         }
         Ok(output)
     }
 
-    fn add(&mut self, text: &str) -> Result<()> {
+    fn add(&mut self, text: &str, objects: &mut Vec<Value>) -> Result<()> {
         let mut line = 1;
         for text in split(text) {
             let value: Value = parse(text).with_context(|| format!("the document at line {line} is not YAML"))?;
-            let first = self.objects.len();
-            self.objects.extend(if is_list(&value) { list(&value["items"]).to_vec() } else { vec![value.clone()] });
-            self.documents.push(Document { text: text.into(), value, objects: first..self.objects.len() });
+            let first = objects.len();
+            objects.extend(if is_list(&value) { list(&value["items"]).to_vec() } else { vec![value.clone()] });
+            self.documents.push(Document { text: text.into(), value, objects: first..objects.len() });
             line += text.lines().count();
         }
         Ok(())
@@ -114,7 +103,7 @@ fn has_no_content(line: &str) -> bool {
 }
 
 fn is_list(value: &Value) -> bool {
-    super::text(&value["kind"]).ends_with("List") && value["items"].is_array()
+    text(&value["kind"]).ends_with("List") && value["items"].is_array()
 }
 
 /// Documents of different files, and new ones, have no `---` between them yet.

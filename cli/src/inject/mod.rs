@@ -1,13 +1,21 @@
 //! `lameduck inject`: a team's own Kubernetes manifests, with lameduck added.
 
 mod app;
+mod by_name;
+mod choice;
+mod container;
+mod grace;
+mod hooks;
+mod inventory;
 mod istio;
 mod manifests;
+mod names;
+mod patch;
 mod probe;
-mod services;
 mod settings;
 mod sidecar;
 mod variables;
+mod views;
 mod workload;
 
 use std::io::Write;
@@ -16,9 +24,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use lameduck_cli::settings::Flags;
-use serde_json::Value;
 
 use crate::console::say;
+use inventory::{Inventory, title};
 use manifests::Manifests;
 use workload::Workload;
 
@@ -41,57 +49,25 @@ pub struct Arguments {
 
 /// Prints nothing unless every workload could be made safe, because the output is often applied unseen.
 pub fn inject(arguments: &Arguments) -> Result<ExitCode> {
-    let mut manifests = Manifests::read(&arguments.files)?;
-    for index in workload::choose(&manifests.objects, &arguments.workload)? {
-        let title = title(&manifests.objects[index]);
-        let mut workload = Workload::new(&manifests.objects[index]).context(title.clone())?;
-        inject_into(&mut workload, &mut manifests, arguments).context(title.clone())?;
+    let (manifests, objects) = Manifests::read(&arguments.files)?;
+    let mut inventory = Inventory::new(objects);
+    for index in choice::choose(&inventory.objects, &arguments.workload)? {
+        let title = title(&inventory.objects[index]);
+        let workload = inject_into(index, &mut inventory, arguments).context(title.clone())?;
         workload.warnings.iter().for_each(|warning| say(format_args!("warning: {title}: {warning}")));
-        manifests.objects[index] = workload.finish();
+        inventory.objects[index] = workload.finish();
     }
-    std::io::stdout().write_all(manifests.print()?.as_bytes()).context("cannot write the manifests")?;
+    let output = manifests.print(&inventory.objects)?;
+    std::io::stdout().write_all(output.as_bytes()).context("cannot write the manifests")?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn inject_into(workload: &mut Workload, manifests: &mut Manifests, arguments: &Arguments) -> Result<()> {
-    let inject = if arguments.mesh.istio { istio::inject } else { sidecar::inject };
-    inject(workload, manifests, arguments)
-}
-
-/// Such as `Deployment orders`.
-fn title(object: &Value) -> String {
-    format!("{} {}", text(&object["kind"]), text(&object["metadata"]["name"]))
-}
-
-/// Empty for anything but text.
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// Empty for anything but a list.
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// The items of the list under this key. Unlike `object[key]`, it adds no key.
-fn list_mut<'a>(object: &'a mut Value, key: &str) -> &'a mut [Value] {
-    object.get_mut(key).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
-}
-
-fn named<'a>(items: &'a Value, name: &str) -> Option<&'a Value> {
-    list(items).iter().find(|item| item["name"] == name)
-}
-
-/// Replaces the item of the same name where it stands, so that a second run changes nothing.
-fn put_named(items: &mut Value, item: Value) {
-    let mut all = list(items).to_vec();
-    match all.iter_mut().find(|other| other["name"] == item["name"]) {
-        Some(other) => *other = item,
-        None => all.push(item),
+fn inject_into(index: usize, inventory: &mut Inventory, arguments: &Arguments) -> Result<Workload> {
+    let mut workload = Workload::new(&inventory.objects[index])?;
+    let settings = settings::read(&workload, &arguments.flags, arguments.image.as_deref())?;
+    match arguments.mesh.istio {
+        true => istio::inject(&mut workload, inventory, settings, &arguments.mesh)?,
+        false => sidecar::inject(&mut workload, inventory, settings)?,
     }
-    *items = all.into();
-}
-
-fn as_port(value: &Value) -> Option<u16> {
-    value.as_u64()?.try_into().ok()
+    Ok(workload)
 }

@@ -1,70 +1,73 @@
 //! The app's readiness probe, as lameduck's own.
 
 use anyhow::{Context, Result, bail, ensure};
-use lameduck_cli::plan::Pod;
+use lameduck_cli::address::Address;
 use lameduck_cli::settings::{Settings, literal};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
-use super::app::{App, port_of};
-use super::workload::Workload;
-use super::{list, text};
+use super::app::App;
+use super::views::{Call, Probe};
 
 const ADVICE: &str = "give a path, a URL, grpc or tcp as --ready or lameduck/ready";
 
-/// Sets `ready` and `readiness` in the settings, unless the user has said what to ask.
-pub fn adopt(app: &App, workload: &mut Workload, settings: &mut Settings) -> Result<Pod> {
-    let container = app.container(workload);
-    let (probe, get) = (&container["readinessProbe"], &container["readinessProbe"]["httpGet"]);
-    let port =
-        |call: &Value| port_of(container, &call["port"]).context("readinessProbe: the container has no such port");
-    if get["scheme"] == "HTTPS" {
-        ensure!(port(get)? != app.port, "port {} speaks TLS, which the gate does not pass", app.port);
+/// Sets `ready` and `readiness`, unless the user has said what to ask. Returns the values that it took from the probe's
+/// headers and query.
+pub fn adopt(app: &App, settings: &mut Settings, warnings: &mut Vec<String>) -> Result<Vec<String>> {
+    let probe = app.container.readiness_probe.as_ref();
+    let get = probe.and_then(|probe| probe.http_get.as_ref());
+    if let Some(get) = get.filter(|get| get.scheme == "HTTPS") {
+        ensure!(address(app, get)?.port != app.port, "port {} speaks TLS, which the gate does not pass", app.port);
     }
     let says_what_to_ask = ["path", "grpc", "tcp"].iter().any(|key| !settings.readiness.written()[key].is_null());
     if says_what_to_ask || settings.ready.is_set() {
-        return Ok(Pod::default());
+        return Ok(Vec::new());
     }
-    if probe.is_null() {
-        workload.warnings.push("it has no readinessProbe, so it counts as ready once its port is open".into());
+    let Some(probe) = probe else {
+        warnings.push("it has no readinessProbe, so it counts as ready once its port is open".into());
         settings.ready.set("tcp");
-        return Ok(Pod::default());
-    }
-
-    let url = |scheme: &str, call: &Value, path: &str| {
-        let host = call["host"].as_str().filter(|host| !host.is_empty()).unwrap_or("127.0.0.1");
-        Ok::<_, anyhow::Error>(format!("{scheme}://{host}:{}/{}", port(call)?, path.trim_start_matches('/')))
+        return Ok(Vec::new());
     };
-    let ready = if get.is_object() {
-        ensure!(
-            get["scheme"] != "HTTPS",
-            "its readinessProbe uses HTTPS with a certificate that nothing checks; {ADVICE}"
-        );
-        let url = url("http", get, text(&get["path"]))?;
-        url.strip_prefix(&format!("http://127.0.0.1:{}/", app.port)).map(|path| format!("/{path}")).unwrap_or(url)
-    } else if probe["grpc"].is_object() {
-        url("grpc", &probe["grpc"], text(&probe["grpc"]["service"]))?
-    } else if probe["tcpSocket"].is_object() {
-        url("tcp", &probe["tcpSocket"], "")?
-    } else {
-        bail!("its readinessProbe runs a command, which the sidecar cannot; {ADVICE}")
-    };
-    let ready = literal(&ready);
+    let ready = literal(&question(app, probe)?);
     settings.ready.set(ready.as_str());
 
     // lameduck asks every second, but gives a failing app as long as the kubelet did.
-    let number = |key: &str, default| probe[key].as_u64().filter(|number| *number > 0).unwrap_or(default);
-    let patience = number("periodSeconds", 10).saturating_mul(number("failureThreshold", 3) - 1);
+    let or = |number: Option<u64>, default| number.filter(|number| *number > 0).unwrap_or(default);
+    let patience = or(probe.period_seconds, 10).saturating_mul(or(probe.failure_threshold, 3) - 1);
     let mut readiness = json!({ "failure_threshold": patience.max(3) });
-    if number("timeoutSeconds", 1) > 3 {
-        readiness["timeout"] = json!(format!("{}s", probe["timeoutSeconds"]));
+    if let Some(timeout) = probe.timeout_seconds.filter(|timeout| *timeout > 3) {
+        readiness["timeout"] = json!(format!("{timeout}s"));
     }
-    let header = |header: &Value| (text(&header["name"]).to_lowercase(), json!(literal(text(&header["value"]))));
-    let headers: Map<_, _> = list(&get["httpHeaders"]).iter().map(header).collect();
-    let public = ready.split(['?', '&']).map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
-    let public = public.chain(headers.values().map(text)).map(String::from).collect();
-    if !headers.is_empty() {
-        readiness["headers"] = headers.into();
+    let headers = || get.into_iter().flat_map(|get| &get.http_headers);
+    if headers().next().is_some() {
+        let headers = headers().map(|header| (header.name.to_lowercase(), json!(literal(&header.value))));
+        readiness["headers"] = headers.collect::<Map<_, _>>().into();
     }
     settings.readiness.set_default(readiness);
-    Ok(Pod { public })
+    let in_query = ready.split(['?', '&']).filter_map(|pair| Some(pair.split_once('=')?.1.to_owned()));
+    Ok(in_query.chain(headers().map(|header| literal(&header.value))).collect())
+}
+
+/// As `--ready` takes it.
+fn question(app: &App, probe: &Probe) -> Result<String> {
+    Ok(match (&probe.http_get, &probe.grpc, &probe.tcp_socket) {
+        (Some(get), ..) => {
+            ensure!(
+                get.scheme != "HTTPS",
+                "its readinessProbe uses HTTPS with a certificate that nothing checks; {ADVICE}"
+            );
+            match (address(app, get)?, get.path.trim_start_matches('/')) {
+                (address, path) if address == Address::loopback(app.port) => format!("/{path}"),
+                (address, path) => format!("http://{address}/{path}"),
+            }
+        }
+        (_, Some(grpc), _) => format!("grpc://{}/{}", address(app, grpc)?, grpc.service),
+        (_, _, Some(tcp)) => format!("tcp://{}/", address(app, tcp)?),
+        _ => bail!("its readinessProbe runs a command, which the sidecar cannot; {ADVICE}"),
+    })
+}
+
+fn address(app: &App, call: &Call) -> Result<Address> {
+    let port = call.port.as_ref().and_then(|port| app.container.number_of(port));
+    let port = port.context("readinessProbe: the container has no such port")?;
+    Ok(if call.host.is_empty() { Address::loopback(port) } else { Address { host: call.host.clone(), port } })
 }

@@ -10,18 +10,15 @@ use super::workload::Workload;
 
 const METRICS_PORT: u16 = 9903;
 
-/// With the sidecar's image, which is no setting of the sidecar itself.
-pub fn read(workload: &Workload, flags: &Flags, image: Option<&str>) -> Result<(Settings, Option<String>)> {
+pub fn read(workload: &Workload, flags: &Flags, image: Option<&str>) -> Result<Settings> {
     let mut annotations = workload.settings.clone();
     if let Some(image) = image {
         annotations.entry("image".into()).or_insert(image.into());
     }
     let mut settings = Settings::read_with(flags, &annotations)?;
-    let image = settings.image.get(&Environment::of_process())?;
-    // The last two describe the machine on which a file was written.
-    for setting in [&mut settings.image, &mut settings.envoy, &mut settings.stop_signal] {
-        setting.set(Value::Null);
-    }
+    // These describe the machine on which a file was written.
+    settings.envoy.set(Value::Null);
+    settings.stop_signal.set(Value::Null);
     settings.service.set_default(workload.name.as_str());
     settings.metrics_port.set_default(METRICS_PORT);
     // A Service named lameduck would set LAMEDUCK_PORT in every container.
@@ -31,7 +28,14 @@ pub fn read(workload: &Workload, flags: &Flags, image: Option<&str>) -> Result<(
     if settings.registry.is_set() {
         settings.ip.set_default(format!("${{{POD_IP}}}"));
     }
-    Ok((settings, image))
+    Ok(settings)
+}
+
+/// The sidecar's image is no setting of the sidecar itself.
+pub fn take_image(settings: &mut Settings) -> Result<Option<String>> {
+    let image = settings.image.get(&Environment::of_process())?;
+    settings.image.set(Value::Null);
+    Ok(image)
 }
 
 pub fn plan(settings: &Settings, platform: Platform, environment: &Environment) -> Result<Plan> {

@@ -3,23 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
+use lameduck_cli::json::{list, text};
 use lameduck_cli::settings::{Environment, Origin, Settings, variables_in};
 use serde_json::{Value, json};
 
-use super::{list, named, put_named, text};
+use super::patch::{self, Patch};
+use super::views::Container;
 
 pub const POD_IP: &str = "LAMEDUCK_POD_IP";
 /// The sidecar reads these unasked.
 const LOGIN_PREFIXES: [&str; 2] = ["LAMEDUCK_REGISTRY", "LAMEDUCK_READY_AUTHORIZATION"];
 
 /// Gives the sidecar its variables, and returns what the manifest shows of them.
-pub fn provide(sidecar: &mut Value, app: &Value, settings: &Settings) -> Result<Environment> {
+pub fn provide(sidecar: &mut Value, app: &Container, settings: &Settings) -> Result<Environment> {
     let written = json!(settings);
     let mut needed = variables_in(&written);
     let is_login = |name: &str| LOGIN_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
     // The kubelet fills in $(NAME) from earlier entries, so those come along, and in their order.
     let mut copied = Vec::new();
-    for entry in list(&app["env"]).iter().rev() {
+    for entry in app.env.iter().rev() {
         let name = text(&entry["name"]);
         if name != POD_IP && (is_login(name) || needed.contains(name)) {
             needed.extend(kubelet_references(text(&entry["value"])));
@@ -33,16 +35,16 @@ pub fn provide(sidecar: &mut Value, app: &Value, settings: &Settings) -> Result<
     }
     if needed.contains(POD_IP) {
         let own_address = json!({ "fieldRef": { "fieldPath": "status.podIP" } });
-        put_named(&mut sidecar["env"], json!({ "name": POD_IP, "valueFrom": own_address }));
+        patch::apply(sidecar, &["env"], Patch::PutNamed(json!({ "name": POD_IP, "valueFrom": own_address })));
     }
 
-    let is_given =
-        |name: &String| [name, &format!("{name}_FILE")].iter().any(|it| named(&sidecar["env"], it).is_some());
+    let given: Vec<_> = list(&sidecar["env"]).iter().map(|entry| text(&entry["name"]).to_owned()).collect();
+    let is_given = |name: &String| given.contains(name) || given.contains(&format!("{name}_FILE"));
     needed.retain(|name| !is_given(name));
     // The manifest does not show which variables these bring, and a login may be among them.
     let may_log_in =
         settings.registry.is_set() || [settings.ready.origin(), settings.readiness.origin()] != [Origin::Default; 2];
-    for source in list(&app["envFrom"]).iter().filter(|_| may_log_in || !needed.is_empty()) {
+    for source in app.env_from.iter().filter(|_| may_log_in || !needed.is_empty()) {
         if !list(&sidecar["envFrom"]).contains(source) {
             sidecar["envFrom"] = list(&sidecar["envFrom"]).iter().chain([source]).cloned().collect();
         }

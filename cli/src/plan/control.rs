@@ -7,6 +7,7 @@ use super::filter::{self, Names};
 use super::platform::Platform;
 use super::ports;
 use super::secrets::Secrets;
+use crate::json::remove_nulls;
 use crate::settings::{Environment, Flags, Settings};
 
 /// All that a subcommand needs to call a running sidecar. It has no `Debug`, because of the token.
@@ -51,6 +52,6 @@ pub(super) fn is_on_gate(settings: &Settings) -> bool {
 pub(super) fn on_own_port(gate: &Value, control: &Value) -> Value {
     let token = Some(&control["token"]).filter(|token| !token.is_null());
     let mut filter = json!({ "role": "control", "id": gate["id"], "control": token.map(|it| json!({ "token": it })) });
-    filter::remove_nulls(&mut filter);
+    remove_nulls(&mut filter);
     filter
 }

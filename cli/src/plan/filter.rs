@@ -91,14 +91,3 @@ fn texts<'a>(value: &'a mut Value, key: &str) -> Vec<(String, &'a mut String)> {
         _ => Vec::new(),
     }
 }
-
-pub(super) fn remove_nulls(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(remove_nulls),
-        Value::Object(keys) => {
-            keys.retain(|_, value| !value.is_null());
-            keys.values_mut().for_each(remove_nulls);
-        }
-        _ => {}
-    }
-}

@@ -26,6 +26,7 @@ use lameduck::config::{Config, Surroundings};
 use lameduck::registry::Kind;
 use serde_json::{Value, json};
 
+use crate::json::remove_nulls;
 use crate::settings::{Environment, Flags, Route, Setting, Settings, literal, variables_in};
 pub use clusters::Cluster;
 pub use control::ControlApi;
@@ -121,7 +122,7 @@ impl Plan {
             .transpose()?;
         // Under Istio no route asks for them.
         let service_ids = if platform.mesh().is_none() { entry::identify(&mut filter, &config) } else { Vec::new() };
-        filter::remove_nulls(&mut filter);
+        remove_nulls(&mut filter);
         let bind = host::bind(inputs)?;
         warnings.extend(config.warnings.iter().cloned().chain(host::warnings(inputs, bind, &registries, &config)));
 

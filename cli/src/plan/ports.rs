@@ -41,7 +41,7 @@ impl Ports {
 
     pub(super) fn decide(inputs: Inputs, has_app: bool) -> Result<Self> {
         let Inputs { settings, platform, environment } = inputs;
-        let is_captured = platform.mesh().is_some();
+        let is_captured = platform.captures_ports();
         let app = settings.app_port.get(environment)?.unwrap_or(8081);
         let port = if is_captured { app } else { settings.port.get(environment)?.unwrap_or(8080) };
         let mut gated = vec![GatedPort {
@@ -65,7 +65,11 @@ impl Ports {
         let ports = Self {
             gated,
             control: control(settings, environment)?,
-            admin: settings.admin_port.get(environment)?.unwrap_or(if is_captured { ISTIO_ADMIN_PORT } else { 9901 }),
+            admin: settings.admin_port.get(environment)?.unwrap_or(if platform.mesh().is_some() {
+                ISTIO_ADMIN_PORT
+            } else {
+                9901
+            }),
             metrics: settings.metrics_port.get(environment)?,
         };
         ports.check_apart(settings, has_app, is_captured)?;

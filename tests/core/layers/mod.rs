@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use imports::Crate;
 
 /// Every crate below these directories is checked.
-const ROOTS: &[&str] = &["src", "benches"];
+const ROOTS: &[&str] = &["src", "benches", "cli/src"];
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

@@ -1,17 +1,20 @@
 //! Under Istio: the module runs in the mesh's own sidecar, and relays through the mesh's own cluster.
 
+mod place;
 mod pod;
 mod resources;
 mod services;
 
 use anyhow::{Context, Result, ensure};
-use lameduck_cli::plan::{self, Platform};
+use lameduck_cli::json::text;
+use lameduck_cli::plan::{self, Platform, Pod};
+use lameduck_cli::settings::Settings;
 
 use super::app::App;
-use super::manifests::Manifests;
+use super::inventory::Inventory;
 use super::workload::Workload;
-use super::{Arguments, probe, settings, variables};
-pub use pod::PROXY;
+use super::{container, grace, probe, settings, variables};
+use place::Place;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Istio")]
@@ -27,20 +30,13 @@ pub struct Mesh {
     cluster_domain: String,
 }
 
-/// Where a workload runs.
-struct Place<'a> {
-    namespace: String,
-    domain: &'a str,
-}
-
-pub fn inject(workload: &mut Workload, manifests: &mut Manifests, arguments: &Arguments) -> Result<()> {
+pub fn inject(workload: &mut Workload, inventory: &mut Inventory, mut settings: Settings, mesh: &Mesh) -> Result<()> {
     pod::check(workload)?;
-    let namespace = workload.namespace.clone().or(arguments.mesh.namespace.clone());
+    let namespace = workload.namespace.clone().or(mesh.namespace.clone());
     let namespace =
         namespace.context("--namespace: is needed, because Istio's names for clusters and plugins hold it")?;
-    let place = Place { namespace, domain: &arguments.mesh.cluster_domain };
+    let place = Place { namespace, domain: &mesh.cluster_domain };
 
-    let (mut settings, image) = settings::read(workload, &arguments.flags, arguments.image.as_deref())?;
     for (name, is_set) in [
         (settings.port.to_string(), settings.port.is_set()),
         (settings.admin_port.to_string(), settings.admin_port.is_set()),
@@ -48,25 +44,28 @@ pub fn inject(workload: &mut Workload, manifests: &mut Manifests, arguments: &Ar
     ] {
         ensure!(!is_set, "{name}: does not apply, as Istio's sidecar has its own");
     }
-    let app = App::find(workload, &manifests.objects, &mut settings)?;
-    let public = probe::adopt(&app, workload, &mut settings)?;
+    let services = inventory.services(workload.namespace.as_deref(), &workload.pod)?;
+    let copier = container::own(workload, settings::take_image(&mut settings)?.as_deref())?;
+    let app = App::find(workload, &services, &mut settings)?;
+    let public = probe::adopt(&app, &mut settings, &mut workload.warnings)?;
     let mut proxy = pod::proxy(workload);
-    let environment = variables::provide(&mut proxy, app.container(workload), &settings)?;
+    let environment = variables::provide(&mut proxy, &app.container, &settings)?;
     pod::check_logins(&proxy)?;
 
     let mut ports = vec![app.port];
     for further in settings.also_port.all(&environment)? {
         ports.extend((!ports.contains(&further.app)).then_some(further.app));
     }
-    let siblings = services::provide(&ports, &place, workload, manifests)?;
+    let siblings = services::provide(&ports, &services, &place, workload, inventory)?;
     let mesh = plan::Mesh { domain: place.domain.into(), siblings, pods_are_alike: workload.is_replaceable() };
-    let plan = settings::plan(&settings, Platform::Istio(public, mesh), &environment)?;
+    let plan = settings::plan(&settings, Platform::Istio(Pod { public }, mesh), &environment)?;
     workload.warnings.extend(plan.warnings.iter().cloned());
-    services::provide_addresses(&plan, &place, workload, manifests)?;
+    services::provide_addresses(&plan, &place, workload, inventory)?;
 
-    let image = pod::add_to(workload, &app, proxy, image.as_deref(), &plan)?;
+    let image = text(&copier["image"]).to_owned();
+    pod::add_to(workload, app.index, copier, proxy, &plan)?;
     app.stop_self_registration(workload, &plan)?;
-    workload.allow_for_drain(&plan);
-    resources::add(&plan, &image, &place, workload, manifests);
+    grace::allow_for_drain(workload, &plan);
+    resources::add(&plan, &image, &place, workload, inventory);
     Ok(())
 }

@@ -7,15 +7,12 @@ use lameduck_cli::plan::Plan;
 use lameduck_cli::render::istio_patches;
 use serde_json::{Value, json};
 
-use super::Place;
-use crate::inject::manifests::Manifests;
-use crate::inject::text;
+use super::place::Place;
+use crate::inject::inventory::{Inventory, REVISION_LABEL};
+use crate::inject::patch::Patch;
 use crate::inject::workload::Workload;
 
-pub const WORKLOAD_LABEL: &str = "lameduck/workload";
-const REVISION_LABEL: &str = "lameduck/revision";
-
-pub fn add(plan: &Plan, image: &str, place: &Place, workload: &mut Workload, manifests: &mut Manifests) {
+pub fn add(plan: &Plan, image: &str, place: &Place, workload: &mut Workload, inventory: &mut Inventory) {
     let plugin = |ports: Vec<u16>, config: &Value| {
         let mut spec = json!({});
         // Both share one VM, which has the environment of the first.
@@ -24,7 +21,7 @@ pub fn add(plan: &Plan, image: &str, place: &Place, workload: &mut Workload, man
         let ports: Vec<_> = ports.iter().map(|port| json!({ "number": port })).collect();
         let keys = json!({
             "url": format!("oci://{image}"),
-            "imagePullSecret": workload.spec()["imagePullSecrets"][0]["name"],
+            "imagePullSecret": workload.pod.spec.image_pull_secrets.first().map(|secret| &secret.name),
             "failStrategy": "FAIL_OPEN",
             "match": [{ "mode": "SERVER", "ports": ports }],
             "vmConfig": (!variables.is_empty()).then(|| json!({ "env": variables })),
@@ -40,7 +37,7 @@ pub fn add(plan: &Plan, image: &str, place: &Place, workload: &mut Workload, man
     let content = json!([workload.name, gate, control, patches("")]).to_string();
     let digest = ring::digest::digest(&ring::digest::SHA256, content.as_bytes());
     let revision: String = digest.as_ref().iter().take(5).map(|byte| format!("{byte:02x}")).collect();
-    workload.pod_mut()["metadata"]["labels"][REVISION_LABEL] = json!(revision);
+    workload.patch(&["metadata", "labels", REVISION_LABEL], Patch::Set(json!(revision)));
 
     let (labels, name) = (json!({ REVISION_LABEL: revision }), |part| format!("{}-lameduck-{part}-", workload.name));
     let envoy_filter = json!({ "configPatches": patches(&(name("control") + &revision)) });
@@ -52,7 +49,7 @@ pub fn add(plan: &Plan, image: &str, place: &Place, workload: &mut Workload, man
             _ => ("networking.istio.io/v1alpha3", "workloadSelector", json!({ "labels": labels })),
         };
         spec[key] = selector;
-        let mut metadata = metadata(&(name(part) + &revision), place, workload);
+        let mut metadata = place.metadata(&(name(part) + &revision), &workload.name);
         metadata["labels"][REVISION_LABEL] = json!(revision);
         // The old pods need theirs until they are gone.
         metadata["annotations"] = json!({
@@ -61,19 +58,6 @@ pub fn add(plan: &Plan, image: &str, place: &Place, workload: &mut Workload, man
             "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
             "kustomize.toolkit.fluxcd.io/prune": "disabled",
         });
-        let object = json!({ "apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec });
-        let is_earlier = |other: &&mut Value| {
-            let metadata = &other["metadata"];
-            metadata["namespace"] == place.namespace
-                && metadata["name"] == name(part) + text(&metadata["labels"][REVISION_LABEL])
-        };
-        match manifests.objects.iter_mut().find(is_earlier) {
-            Some(earlier) => *earlier = object,
-            None => manifests.put(object),
-        }
+        inventory.put(json!({ "apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec }));
     }
-}
-
-pub fn metadata(name: &str, place: &Place, workload: &Workload) -> Value {
-    json!({ "name": name, "namespace": place.namespace, "labels": { WORKLOAD_LABEL: workload.name } })
 }

@@ -71,6 +71,26 @@ fn a_management_port_a_further_port_metrics_hooks_and_a_token() {
 }
 
 #[test]
+fn an_empty_control_section_serves_springs_stop_script_on_the_traffic_port() {
+    let (app, registry) = (App::running(), Registry::running(Kind::Nacos));
+    let registry_url = format!("nacos://{}", loopback(registry.client.port));
+    let (config, ports) =
+        generated(&app, &format!("--service orders --registry {registry_url} --bind 127.0.0.1 --set control={{}}"));
+    let _envoy = Envoy::start(&config, &Launch::default());
+    wait_until_healthy(&ports);
+    registry.client.wait_for_addresses(&[loopback(ports.traffic)]);
+
+    let script = url(ports.traffic, "/discovery/deregister");
+    send("POST", &script, &[("x-forwarded-for", "203.0.113.9")], &[]).unwrap().expect_status(403);
+    assert_eq!(post(&script).expect_status(200).json()["phase"], "leaving");
+    registry.client.wait_for_addresses(&[]);
+    get(&url(ports.traffic, "/work")).expect_status(200);
+
+    post(&url(ports.traffic, "/_lameduck/resume")).expect_status(200);
+    registry.client.wait_for_addresses(&[loopback(ports.traffic)]);
+}
+
+#[test]
 fn a_grpc_probe_speaks_http2_to_the_apps_port() {
     let app = App::stopped();
     let _server = grpc::health_server(loopback(app.port));
@@ -134,8 +154,10 @@ fn tls_listener(port: u16, certificate: &Path) -> serde_json::Value {
 #[test]
 fn text_that_looks_like_yaml_reaches_the_registry_as_it_was_typed() {
     let (app, registry) = (App::running(), Registry::running(Kind::Consul));
-    let values =
-        ["on", "1.10", "007", "0x1F", "1_000", "~", "a:b#c", "\"'\\", "*app", "}]{{x}}", "é\u{80}", "10.0.0.1", "5s"];
+    let values = [
+        "on", "1.10", "007", "0x1F", "1_000", "~", "a:b#c", "\"'\\", "*app", "}]{{x}}", "é\u{80}", "10.0.0.1", "5s",
+        "y", "a?b",
+    ];
     let sets: String =
         values.iter().enumerate().map(|(index, value)| format!(" --set registry.metadata.k{index}={value}")).collect();
     let flags =

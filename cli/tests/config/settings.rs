@@ -1,41 +1,8 @@
-//! `lameduck config`, as a user calls it.
-
-use std::path::Path;
-use std::process::{Command, Output};
+//! What each setting does, and how a wrong one is named.
 
 use serde_json::{Value, json};
 
-const NACOS: &str = "--service orders --registry nacos://127.0.0.1 --ip 127.0.0.1";
-
-fn run(flags: &str, variables: &[(&str, &str)], file: &str) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_lameduck"));
-    command.env_clear().envs(variables.iter().copied()).arg("config").args(flags.split_whitespace());
-    let settings = tempfile::NamedTempFile::new().unwrap();
-    if !file.is_empty() {
-        std::fs::write(&settings, file).unwrap();
-        command.arg("--config").arg(settings.path());
-    }
-    command.current_dir(repository()).output().unwrap()
-}
-
-fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
-}
-
-#[track_caller]
-fn printed(output: Output) -> Value {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_norway::from_slice::<Value>(&output.stdout).unwrap()["static_resources"].take()
-}
-
-fn plugin(config: &Value) -> &Value {
-    &config["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"]["http_filters"][0]["typed_config"]["config"]
-}
-
-#[track_caller]
-fn gate(output: Output) -> Value {
-    plugin(&printed(output))["configuration"]["value"].clone()
-}
+use crate::support::*;
 
 #[test]
 fn the_shipped_files_are_its_output() {
@@ -199,4 +166,51 @@ fn the_entry_names_the_gated_grpc_port_and_the_management_port() {
 fn the_registry_flag_may_be_repeated() {
     let sections = gate(run(&format!("{NACOS} --registry eureka://127.0.0.1"), &[], ""))["registry"].take();
     assert_eq!([&sections[0]["cluster"], &sections[1]["cluster"]], ["registry", "registry2"]);
+}
+
+#[test]
+fn each_registered_address_is_checked_against_bind() {
+    let warnings = |flags: &str| String::from_utf8(run(&format!("{NACOS} {flags}"), &[], "").stderr).unwrap();
+    let second = "--registry eureka://127.0.0.1";
+    assert!(
+        warnings(&format!("{second} --bind 10.0.0.9")).contains("callers will dial 127.0.0.1, but --bind is 10.0.0.9")
+    );
+    assert!(
+        warnings(&format!("{second} --bind 127.0.0.1 --set registry.1.ip=10.0.0.8")).contains("will dial 10.0.0.8")
+    );
+    assert_eq!(warnings(&format!("{second} --bind 127.0.0.1")), "");
+}
+
+#[test]
+fn aliases_cannot_make_a_small_file_a_large_one() {
+    let repeated = |item: &str| format!("gate: {{ bypass: &a {item} }}\nroute: [{}]", "*a,".repeat(10_000));
+    let nested: String = (1..30).map(|level| format!("k{level}: &k{level} [*k{0}, *k{0}]\n", level - 1)).collect();
+    for file in
+        [repeated(&format!("[{}]", "1,".repeat(10_000))), repeated(&"x".repeat(30_000)), format!("k0: &k0 1\n{nested}")]
+    {
+        assert_refused(run("", &[], &file), "cannot be read as YAML");
+    }
+    let few = "hooks: { leaving: &both [/a], drained: *both }\ndrain: { <<: { timeout: 9s } }";
+    let filter = gate(run("", &[], few));
+    assert_eq!([&filter["hooks"]["drained"][0]["path"], &filter["drain"]["timeout"]], ["/a", "9s"]);
+}
+
+#[test]
+fn only_an_empty_control_section_or_a_prefix_opens_the_traffic_port_to_the_control_api() {
+    let control = |flags, token| gate(run(flags, &[("LAMEDUCK_TOKEN", token)], ""))["control"].take();
+    assert_eq!(control("--set control={}", ""), json!({}));
+    assert_eq!(control("--set control={}", "t"), json!({ "token": "${LAMEDUCK_TOKEN}" }));
+    assert_eq!(control("--set control.prefix=/ops", ""), json!({ "prefix": "/ops" }));
+    assert_eq!([control("", "t"), control("--set control.token=t", "")], [Value::Null, Value::Null]);
+}
+
+#[test]
+fn every_listener_and_cluster_has_a_comment() {
+    let output = run(&format!("{NACOS} --metrics-port 9903"), &[], "");
+    let comments = String::from_utf8_lossy(&output.stdout).lines().filter(|line| line.starts_with("    # ")).count();
+    let config = printed(output);
+    assert_eq!(
+        comments,
+        ["listeners", "clusters"].map(|key| config[key].as_array().unwrap().len()).iter().sum::<usize>()
+    );
 }

@@ -1,4 +1,4 @@
-//! One readiness probe: its request, and what the reply says of the app.
+//! One readiness probe: its request, and what the reply says of the app. `lameduck check` goes by it too.
 
 use prost::Message;
 use serde_json::Value;
@@ -12,7 +12,7 @@ const GRPC_PREFIX: usize = 5;
 const GRPC_SERVING: i32 = 1;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum ProbeAnswer {
+pub enum ProbeAnswer {
     Ready,
     NotFound,
     Failing,
@@ -33,7 +33,7 @@ struct HealthCheckResponse {
     status: i32,
 }
 
-pub(super) fn request(readiness: &Readiness, path: &str, skips_body: bool) -> Call {
+pub fn request(readiness: &Readiness, path: &str, skips_body: bool) -> Call {
     let call = match &readiness.kind {
         ProbeKind::Http => Call::new("GET", path.into()),
         // A callout is always HTTP, and this method asks the app to do nothing.
@@ -53,13 +53,13 @@ pub(super) fn request(readiness: &Readiness, path: &str, skips_body: bool) -> Ca
 }
 
 /// For one of `readiness.connects_to`.
-pub(super) fn connection_request(readiness: &Readiness, cluster: &str) -> Call {
+pub(crate) fn connection_request(readiness: &Readiness, cluster: &str) -> Call {
     let call = Call::new("OPTIONS", "/".into()).to(cluster, authority(readiness), readiness.timeout.0);
     Call { body_limit: Some(PAGE_LIMIT), ..call }
 }
 
 /// Only the connection counts, and a port whose backlog is full has a listener too.
-pub(super) fn interpret_connection(cluster: &str, result: &CallResult) -> (ProbeAnswer, String) {
+pub(crate) fn interpret_connection(cluster: &str, result: &CallResult) -> (ProbeAnswer, String) {
     let (answer, cause) = match result {
         Ok(reply) if envoy_says(reply, "connection failure") => (ProbeAnswer::Refused, "connection refused".into()),
         Err(failure @ (Failure::UnknownCluster | Failure::NoHosts)) => (ProbeAnswer::Failing, failure.to_string()),
@@ -73,7 +73,7 @@ fn authority(readiness: &Readiness) -> &str {
 }
 
 /// With the text for `last_error`.
-pub(super) fn interpret(readiness: &Readiness, path: &str, result: &CallResult) -> (ProbeAnswer, String) {
+pub fn interpret(readiness: &Readiness, path: &str, result: &CallResult) -> (ProbeAnswer, String) {
     let (answer, cause) = match (result, &readiness.kind) {
         (Err(Failure::TooLarge(_) | Failure::NoReply), ProbeKind::Tcp) => (ProbeAnswer::Ready, String::new()),
         (Err(Failure::TooLarge(_)), _) => (ProbeAnswer::TooLarge, String::new()),

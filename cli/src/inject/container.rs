@@ -1,0 +1,59 @@
+//! The container that `inject` adds, and its volume.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::names::{DIRECTORY, NAME};
+use super::patch::{self, Patch};
+use super::workload::Workload;
+
+pub fn check_names(workload: &Workload) -> Result<()> {
+    let spec = &workload.pod.spec;
+    ensure!(
+        spec.containers.iter().all(|it| it.name != NAME),
+        "the sidecar needs the name {NAME}, which a container has"
+    );
+    let is_free = spec.volumes.iter().all(|volume| volume.name != NAME || volume.empty_dir.is_some());
+    ensure!(is_free, "the sidecar needs the name {NAME}, which a volume has");
+    Ok(())
+}
+
+/// Each of `ours` with the annotation that moves it.
+pub fn check_ports(workload: &Workload, ours: &[(&str, u16)]) -> Result<()> {
+    for container in workload.pod.all_containers().filter(|container| container.name != NAME) {
+        if let Some((key, port)) = ours.iter().find(|(_, port)| container.declared(*port).is_some()) {
+            bail!("the container {} has port {port}; give the sidecar another as lameduck/{key}", container.name);
+        }
+    }
+    Ok(())
+}
+
+/// A container named `lameduck` in the manifest keeps every key but those that make it ours.
+pub fn own(workload: &Workload, image: Option<&str>) -> Result<Value> {
+    let given = workload.pod.spec.init_containers.iter().find(|container| container.name == NAME);
+    let image = image.or(given.and_then(|container| container.image.as_deref()));
+    let image = image.context("--image: is needed; push the sidecar's image from `make dist` to your registry")?;
+    let mut container = json!({
+        "name": NAME,
+        "image": image,
+        "resources": { "requests": { "cpu": "100m", "memory": "128Mi" } },
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": 65532,
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": { "drop": ["ALL"] },
+            "seccompProfile": { "type": "RuntimeDefault" },
+        },
+    });
+    let given = workload.whole_container("initContainers", NAME).and_then(Value::as_object);
+    given.into_iter().flatten().for_each(|(key, value)| container[key] = value.clone());
+    container["image"] = json!(image);
+    patch::apply(&mut container, &["volumeMounts"], Patch::PutNamed(json!({ "name": NAME, "mountPath": DIRECTORY })));
+    Ok(container)
+}
+
+pub fn add(workload: &mut Workload, container: Value) {
+    workload.patch(&["spec", "initContainers"], Patch::PutNamed(container));
+    workload.patch(&["spec", "volumes"], Patch::PutNamed(json!({ "name": NAME, "emptyDir": {} })));
+}

@@ -1,0 +1,38 @@
+//! How long the kubelet waits before it kills.
+
+use lameduck::config::Action;
+use lameduck_cli::plan::Plan;
+use serde_json::json;
+
+use super::patch::Patch;
+use super::workload::Workload;
+
+const GRACE: &str = "terminationGracePeriodSeconds";
+/// For the hooks to start, and the kubelet to act on their end.
+const MARGIN_S: u64 = 5;
+
+/// The app keeps its own grace period, which now begins when the drain has ended.
+pub fn allow_for_drain(workload: &mut Workload, plan: &Plan) {
+    let [app, proxy] = [plan.budget.app, plan.budget.proxy].map(|budget| budget.as_secs());
+    let grace = proxy.max(app.saturating_add(workload.record.grace)).saturating_add(MARGIN_S);
+    workload.patch(&["spec", GRACE], Patch::Set(json!(grace)));
+    keep_restarts_quick(workload, plan);
+}
+
+/// A hung container ignores SIGTERM, so it would sit out the longer grace period before each restart.
+fn keep_restarts_quick(workload: &mut Workload, plan: &Plan) {
+    let (own, gate) = (workload.record.grace.saturating_add(MARGIN_S), &plan.config.gate);
+    // Otherwise a restart is a whole drain.
+    let holds = [gate.starting, gate.draining].iter().all(|it| matches!(it, Action::Stall | Action::Relay));
+    for (index, container) in workload.pod.spec.containers.clone().iter().enumerate() {
+        for (key, probe) in container.probes().filter(|(key, _)| *key != "readinessProbe") {
+            if probe.termination_grace_period_seconds.is_none_or(|grace| grace == own) {
+                workload.patch_container(
+                    index,
+                    &[key, GRACE],
+                    if holds { Patch::Set(json!(own)) } else { Patch::Remove },
+                );
+            }
+        }
+    }
+}

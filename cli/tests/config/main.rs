@@ -1,0 +1,8 @@
+//! `lameduck config` and `check`, as a user calls them.
+
+mod check;
+mod released;
+mod secrets;
+mod settings;
+mod support;
+mod variables;
