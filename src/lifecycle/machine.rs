@@ -92,7 +92,7 @@ impl StateMachine {
             self.change_state(app, stage, CAUSE, step);
         } else {
             let departure = Departure {
-                asked_at: (stage != DepartureStage::Leaving).then_some(step.now),
+                asked_at: (stage != DepartureStage::Leaving || earlier.is_drain_asked).then_some(step.now),
                 outcome: (stage == DepartureStage::Drained).then_some(DrainOutcome::Clean),
                 has_lost_proxy: earlier.proxy_restarts > 0,
                 ..Departure::default()

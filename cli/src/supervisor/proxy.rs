@@ -160,7 +160,9 @@ impl Proxy {
     /// What the next Envoy begins with.
     pub fn handover(&self, serving: Side) -> TakesOver {
         let (phase, losses) = self.status.as_ref().map(|status| (status.phase, status.losses)).unwrap_or_default();
-        TakesOver { app: serving, phase, proxy_restarts: self.restarts, losses }
+        let drain = self.status.as_ref().and_then(|status| status.drain.as_ref());
+        let is_drain_asked = drain.is_some_and(|drain| drain.wait_left_s.is_some());
+        TakesOver { app: serving, phase, is_drain_asked, proxy_restarts: self.restarts, losses }
     }
 
     fn take_status(&mut self, status: Status) {

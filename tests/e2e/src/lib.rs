@@ -3,10 +3,12 @@
 //! A step that fails panics with its cause, and each process then prints the end of its log.
 
 pub mod app;
+pub mod callers;
 pub mod config;
 pub mod envoy;
 pub mod grpc;
 pub mod http;
+pub mod http2;
 pub mod instance;
 pub mod load;
 pub mod network;
@@ -14,6 +16,7 @@ pub mod ports;
 pub mod process;
 pub mod registry;
 pub mod relay;
+pub mod servers;
 pub mod sidecar;
 pub mod stub;
 pub mod wait;

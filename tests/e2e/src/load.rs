@@ -8,11 +8,14 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crate::app::App;
+use crate::callers::{Caller, Protocol};
 use crate::http::Client;
 use crate::wait;
 
 /// Ids are unique in the process, so that several loads can share one ledger.
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
+const LONG_REQUEST: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy)]
 pub struct Pace {
@@ -95,6 +98,15 @@ struct Shared {
     is_stopped: AtomicBool,
 }
 
+impl Shared {
+    fn record(&self, target: SocketAddr, caller: &mut Caller, lasts: Duration) {
+        let (id, sent_at) = (NEXT_ID.fetch_add(1, SeqCst).to_string(), Instant::now());
+        let failure = caller(&id, lasts).err();
+        let outcome = Outcome { id, sent_at, ended_at: Instant::now(), target: Some(target), served_by: None, failure };
+        self.outcomes.lock().unwrap().0.push(outcome);
+    }
+}
+
 pub struct Load {
     shared: Arc<Shared>,
     callers: Vec<JoinHandle<()>>,
@@ -142,6 +154,38 @@ impl Load {
             })
         };
         Self { callers: (0..pace.callers).map(start_caller).collect(), shared }
+    }
+
+    /// Two callers in each protocol, who keep their connections and give up `patience` after the answer was due. The
+    /// second always has a long request open.
+    pub fn in_each(protocols: &[Protocol], target: SocketAddr, patience: Duration) -> Self {
+        let shared = Arc::<Shared>::default();
+        let start_caller = |protocol: &Protocol, lasts: Duration| {
+            let (shared, mut caller) = (shared.clone(), protocol.caller(target, patience + lasts));
+            std::thread::spawn(move || {
+                while !shared.is_stopped.load(SeqCst) {
+                    shared.record(target, &mut caller, lasts);
+                    std::thread::sleep(Pace::default().pause);
+                }
+            })
+        };
+        let pair = |protocol| [Duration::ZERO, LONG_REQUEST].map(|lasts| start_caller(protocol, lasts));
+        Self { callers: protocols.iter().flat_map(pair).collect(), shared }
+    }
+
+    /// New callers keep coming at this rate, however long the earlier ones wait.
+    pub fn steady(per_second: u32, protocol: Protocol, target: SocketAddr, patience: Duration) -> Self {
+        let shared = Arc::<Shared>::default();
+        let (arrivals, began) = (shared.clone(), Instant::now());
+        let arrive = move || {
+            std::thread::scope(|scope| {
+                for count in (1..).take_while(|_| !arrivals.is_stopped.load(SeqCst)) {
+                    scope.spawn(|| arrivals.record(target, &mut protocol.caller(target, patience), Duration::ZERO));
+                    std::thread::sleep((Duration::from_secs(1) / per_second * count).saturating_sub(began.elapsed()));
+                }
+            });
+        };
+        Self { callers: vec![std::thread::spawn(arrive)], shared }
     }
 
     /// The requests that have ended so far.

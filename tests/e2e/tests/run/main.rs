@@ -2,12 +2,16 @@
 
 mod apps;
 mod check;
+mod deploy;
 mod messages;
 mod monitoring;
 mod processes;
 mod prometheus;
 mod recipes;
+mod reload;
 mod remote;
+mod restart;
 mod signals;
+mod stop;
 mod support;
 mod terminal;

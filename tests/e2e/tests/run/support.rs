@@ -1,7 +1,8 @@
 use std::process::Command;
 use std::time::Duration;
 
-use harness::http::Connection;
+use harness::app::App;
+use harness::http::{self, Connection};
 use harness::instance::Instance;
 use harness::load::{Load, Pace, cached, run_twice};
 use harness::process::Process;
@@ -32,9 +33,34 @@ pub fn callers(registry: &RegistryClient) -> Load {
     Load::start(Pace::default(), cached(Duration::from_secs(1), move || registry.addresses()))
 }
 
+#[track_caller]
 pub fn wait_until_called(instance: &Instance) {
-    let served = instance.app.ledger().len();
-    wait::until("callers reach the app", || instance.app.ledger().len() > served + 20);
+    wait_until_reached(&instance.app);
+}
+
+#[track_caller]
+pub fn wait_until_reached(app: &App) {
+    let served = app.ledger().len();
+    wait::until("callers reach the app", || app.ledger().len() > served + 20);
+}
+
+/// The port of the test app that answers a request now.
+#[track_caller]
+pub fn serving_port(instance: &Instance) -> u16 {
+    http::get(&instance.url("/work")).expect_status(200).header("x-app").unwrap().parse().unwrap()
+}
+
+/// Fails if the registry's list is ever another during `act`.
+pub fn while_the_list_stays<T: Send>(registry: &RegistryClient, act: impl FnOnce() -> T + Send) -> T {
+    let listed = registry.addresses();
+    std::thread::scope(|scope| {
+        let acting = scope.spawn(act);
+        while !acting.is_finished() {
+            assert_eq!(registry.addresses(), listed);
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        acting.join().unwrap()
+    })
 }
 
 /// Returns once it has looked the siblings up and can relay.
@@ -44,9 +70,13 @@ pub fn wait_until_it_knows_a_sibling(instance: &Instance) {
 
 #[track_caller]
 pub fn assert_lossless(name: &str, load: Load, instances: &[&Instance]) {
+    assert_lossless_in(name, load, &instances.iter().map(|instance| &instance.app).collect::<Vec<_>>());
+}
+
+#[track_caller]
+pub fn assert_lossless_in(name: &str, load: Load, apps: &[&App]) {
     load.wait_for_more(50);
-    let outcomes = load.finish();
-    let twice = run_twice(&instances.iter().map(|instance| &instance.app).collect::<Vec<_>>());
+    let (outcomes, twice) = (load.finish(), run_twice(apps));
     println!("{name}: sent {}, failed {}, run twice {twice}", outcomes.sent(), outcomes.failures().len());
     outcomes.assert_none_failed();
     assert_eq!(twice, 0);
@@ -66,11 +96,16 @@ pub fn wait_for_line(process: &Process, words: &str) -> String {
     log.lines().find(|line| line.contains(words)).unwrap().into()
 }
 
-/// The one descendant whose program has this name.
+/// The descendants whose program has this name.
+pub fn find_all(run: &Process, name: &str) -> Vec<u32> {
+    let is_it = |id: &u32| std::fs::read_to_string(format!("/proc/{id}/comm")).is_ok_and(|comm| comm.trim() == name);
+    harness::instance::descendants(run.id()).into_iter().filter(is_it).collect()
+}
+
+/// The only one of them.
 #[track_caller]
 pub fn find(run: &Process, name: &str) -> u32 {
-    let is_it = |id: &u32| std::fs::read_to_string(format!("/proc/{id}/comm")).is_ok_and(|comm| comm.trim() == name);
-    let found: Vec<_> = harness::instance::descendants(run.id()).into_iter().filter(is_it).collect();
+    let found = find_all(run, name);
     assert_eq!(found.len(), 1, "processes named {name}");
     found[0]
 }

@@ -1,0 +1,101 @@
+//! Real servers with the routes of `servers/`. A release of one is told from another by its ledger.
+
+use std::process::Command;
+use std::time::Duration;
+
+use crate::app::App;
+use crate::callers::Protocol;
+use crate::instance::Instance;
+use crate::ports::loopback;
+use crate::process::Process;
+use crate::{in_repository, java, tool, wait};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Server {
+    SpringBoot,
+    Gunicorn,
+    Uvicorn,
+    Node,
+    Grpc,
+    /// Python's `http.server`.
+    SmallBacklog,
+    /// `bin/test-app.rs`. With `$WAITS_FOR`, it starts only once that file exists.
+    TestApp,
+}
+
+/// With this, each of them crashes at its start.
+pub const BROKEN_RELEASE: &str = "LEDGER=/no-such-directory/ledger";
+
+/// The variable that makes a server write to this app's ledger.
+pub fn release_of(app: &App) -> String {
+    format!("LEDGER={}", app.ledger_path().display())
+}
+
+impl Server {
+    /// It listens on `$PORT` or on `{port}`, and needs `$LEDGER`.
+    pub fn command(self) -> Command {
+        let (directory, mut command) = (in_repository("tests/e2e/servers"), Command::new("env"));
+        let file = |name: &str| directory.join(name).display().to_string();
+        let python = |packages: &std::path::Path, arguments: &[&str]| {
+            let path = format!("PYTHONPATH={}:{}", directory.display(), packages.display());
+            let start = [path, tool("python3").display().to_string(), "-B".into()];
+            start.into_iter().chain(arguments.iter().map(|word| word.to_string())).collect::<Vec<_>>()
+        };
+        let module = |line: &str| python(&tool("python-servers"), &line.split(' ').collect::<Vec<_>>());
+        command.args(match self {
+            Self::SpringBoot => {
+                let mut jar = java("app-tomcat");
+                jar.arg("--eureka.client.enabled=false");
+                return jar;
+            }
+            Self::Gunicorn => module("-m gunicorn --bind 127.0.0.1:{port} --threads 32 wsgi:app"),
+            Self::Uvicorn => module("-m uvicorn --port {port} --no-access-log --lifespan off asgi:app"),
+            Self::Grpc => python(tool("grpcio").parent().unwrap(), &[&file("grpc_server.py")]),
+            Self::SmallBacklog => python(&directory, &[&file("backlog.py")]),
+            Self::TestApp => {
+                let script = r#"until [ -e "${WAITS_FOR:-/}" ]; do sleep 0.05; done; exec "$0" "127.0.0.1:$PORT" "$LEDGER""#;
+                vec!["sh".into(), "-c".into(), script.into(), crate::app::program().display().to_string()]
+            }
+            Self::Node => {
+                let path = format!("NODE_PATH={}", tool("node-servers").display());
+                vec![path, tool("node").display().to_string(), file("node.js")]
+            }
+        });
+        command
+    }
+
+    /// With no sidecar, on the app's port and with its ledger. Returns once it has served a request.
+    pub fn start_bare(self, app: &App) -> Process {
+        let mut process = Process::start(&format!("{self:?}"), self.bare(app));
+        let mut call = self.protocols()[0].caller(loopback(app.port), wait::PATIENCE);
+        process.wait_until("served", || call(&format!("probe-{}", fastrand::u64(..)), Duration::ZERO).is_ok());
+        process
+    }
+
+    pub fn bare(self, app: &App) -> Command {
+        let (template, port) = (self.command(), app.port.to_string());
+        let mut command = Command::new(template.get_program());
+        command.args(template.get_args().map(|word| word.to_str().unwrap().replace("{port}", &port)));
+        command.env("PORT", &port).env("SERVER_PORT", &port).env("LEDGER", app.ledger_path());
+        command
+    }
+
+    /// Under `lameduck run`, with the instance's ledger. Returns once `run` takes orders.
+    #[track_caller]
+    pub fn run(self, instance: &Instance, flags: &[&str]) -> Process {
+        let probe: &[&str] = if self == Self::Grpc { &["--ready", "grpc"] } else { &[] };
+        let mut run = instance.run(&[&["--env", &release_of(&instance.app)], probe, flags].concat(), &self.command());
+        wait::until("it says so", || !run.is_running() || run.log().contains("callable on port"));
+        run
+    }
+
+    /// The protocols in which it can be called through a sidecar. The first works without one too.
+    pub fn protocols(self) -> &'static [Protocol] {
+        match self {
+            Self::Grpc => &[Protocol::Grpc],
+            Self::Node => &[Protocol::Http1, Protocol::Http2, Protocol::WebSocket],
+            Self::TestApp => &[Protocol::Http1, Protocol::Http2, Protocol::Grpc, Protocol::WebSocket],
+            _ => &[Protocol::Http1, Protocol::Http2],
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! `lameduck deploy`.
+
+mod bad_releases;
+mod real_servers;
+mod releases;
+mod switch;

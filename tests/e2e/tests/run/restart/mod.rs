@@ -1,0 +1,5 @@
+//! `lameduck restart`, and the life of `run` after a failure.
+
+mod no_worse;
+mod recovery;
+mod reports;
