@@ -85,7 +85,7 @@ test-istio: build ## The same under a real Istio, whose programs and charts you 
 lint: ## rustfmt, clippy and the linters of the other languages
 	@$(RUST) scripts/lint.sh
 
-bench-deploy: build ## Rolling restarts of Spring Boot apps, with each way of stopping them
+bench-deploy: build ## Rolling restarts of Spring Boot apps, and deploys of one instance, beside other ways
 	@$(RUN) bench-deploy -- $(ARGS)
 
 bench-overhead: build ## What the filter costs for each request, when idle and in memory

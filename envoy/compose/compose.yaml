@@ -1,7 +1,7 @@
 # Nacos, two instances of a service under `lameduck run`, and a caller that never retries. See docs/compose.md.
 #
 #   docker compose up                                   # in this directory
-#   docker compose exec orders-1 lameduck restart       # in another terminal; the caller's count of failures stays 0
+#   docker compose exec orders-1 lameduck deploy        # in another terminal; the caller's count of failures stays 0
 #   docker compose restart orders-1
 name: lameduck
 
@@ -14,9 +14,10 @@ x-instance: &instance
   environment:
     LAMEDUCK_SERVICE: orders
     LAMEDUCK_REGISTRY: nacos://nacos:8848
+    LAMEDUCK_GRACE: 150s
     PATH: /tools/bin:/usr/local/bin:/usr/bin:/bin
   healthcheck: { test: [CMD, lameduck, status], interval: 5s, start_period: 60s }
-  # Above what `lameduck check` says that a stop takes. Docker's default is 10 s.
+  # The same as LAMEDUCK_GRACE, and above what `lameduck check` says that a stop takes. Docker's default is 10 s.
   stop_grace_period: 150s
   volumes: ["./app.sh:/app.sh:ro", "tools:/tools:ro"]
   depends_on:

@@ -283,7 +283,9 @@ impl Config {
             "\"/\" would exempt every request; give longer prefixes",
         );
         let reads_siblings = self.relays() && self.relay.siblings == SiblingSource::Registry;
-        let ramps_weight = self.warmup.as_ref().is_some_and(|warmup| warmup.by == WarmupBy::Weight);
+        // A deploy shares the requests between its two apps, and needs no registry for that.
+        let ramps_weight =
+            self.deploy.is_none() && self.warmup.as_ref().is_some_and(|warmup| warmup.by == WarmupBy::Weight);
         problems.require(
             !self.registries.is_empty() || !(reads_siblings || ramps_weight || self.role == Role::Discovery),
             "registry",

@@ -7,6 +7,7 @@ use lameduck::config::Config;
 use serde_json::{Value, json};
 
 use super::inputs::Inputs;
+use super::platform::Platform;
 use crate::settings::{Environment, Text, literal};
 
 /// For a key of the filter whose value came from another setting, that setting's name.
@@ -29,6 +30,10 @@ pub(super) fn sections(inputs: Inputs) -> Result<Value> {
         if !section.written().is_null() {
             sections[key] = section.written().clone();
         }
+    }
+    if matches!(inputs.platform, Platform::Run { starts_app: true }) {
+        // Its clusters follow with the second app's ports.
+        sections["deploy"] = json!({});
     }
     // A pod's grace period follows from its waits.
     let is_in_pod = inputs.platform.pod().is_some();

@@ -45,7 +45,7 @@ impl Server {
         command.args(match self {
             Self::SpringBoot => {
                 let mut jar = java("app-tomcat");
-                jar.arg("--eureka.client.enabled=false");
+                jar.args(["--eureka.client.enabled=false", "--server.http2.enabled=true"]);
                 return jar;
             }
             Self::Gunicorn => module("-m gunicorn --bind 127.0.0.1:{port} --threads 32 wsgi:app"),
@@ -53,7 +53,8 @@ impl Server {
             Self::Grpc => python(tool("grpcio").parent().unwrap(), &[&file("grpc_server.py")]),
             Self::SmallBacklog => python(&directory, &[&file("backlog.py")]),
             Self::TestApp => {
-                let script = r#"until [ -e "${WAITS_FOR:-/}" ]; do sleep 0.05; done; exec "$0" "127.0.0.1:$PORT" "$LEDGER""#;
+                let script =
+                    r#"until [ -e "${WAITS_FOR:-/}" ]; do sleep 0.05; done; exec "$0" "127.0.0.1:$PORT" "$LEDGER""#;
                 vec!["sh".into(), "-c".into(), script.into(), crate::app::program().display().to_string()]
             }
             Self::Node => {
@@ -89,13 +90,13 @@ impl Server {
         run
     }
 
-    /// The protocols in which it can be called through a sidecar. The first works without one too.
     pub fn protocols(self) -> &'static [Protocol] {
         match self {
+            Self::SpringBoot => &[Protocol::Http1, Protocol::Http2],
+            Self::Gunicorn | Self::Uvicorn | Self::SmallBacklog => &[Protocol::Http1],
+            Self::Node => &[Protocol::Http1, Protocol::WebSocket],
             Self::Grpc => &[Protocol::Grpc],
-            Self::Node => &[Protocol::Http1, Protocol::Http2, Protocol::WebSocket],
             Self::TestApp => &[Protocol::Http1, Protocol::Http2, Protocol::Grpc, Protocol::WebSocket],
-            _ => &[Protocol::Http1, Protocol::Http2],
         }
     }
 }

@@ -1,9 +1,10 @@
-//! Compares ways to restart a Spring Boot service by the requests that they lose. See docs/performance.md.
+//! Compares ways to deploy a service by the requests that they lose. See docs/performance.md.
 
 mod answers;
 mod chart;
 mod contender;
 mod instance;
+mod lone;
 mod plain_envoy;
 mod report;
 mod rollout;
@@ -21,6 +22,7 @@ use crate::contender::Contender;
 use crate::scale::Scale;
 
 const ANSWERS: &str = "answers";
+const LONE: &str = "lone";
 const DATA: &str = "data.json";
 
 struct Options {
@@ -29,6 +31,7 @@ struct Options {
     from_saved: bool,
     contenders: Vec<Contender>,
     with_answers: bool,
+    with_lone: bool,
 }
 
 fn main() -> ExitCode {
@@ -53,7 +56,14 @@ fn main() -> ExitCode {
         std::fs::write(&chart, chart::draw(&rollouts, scale)).unwrap();
         println!("\nThe chart is {}, beside the raw data and the logs.", chart.display());
     }
-    let targets_hold = report::check_targets(&rollouts, scale);
+    let mut targets_hold = report::check_targets(&rollouts, scale);
+    if options.with_lone {
+        if !options.from_saved {
+            options.clear(LONE);
+            options.save(LONE, &lone::record());
+        }
+        targets_hold &= report::print_lone(&options.saved::<Vec<_>>(LONE));
+    }
     if options.with_answers {
         if !options.from_saved {
             options.clear(ANSWERS);
@@ -69,14 +79,20 @@ fn usage() -> String {
         "usage: bench-deploy [--scale 1|2|5|10] [--saved] [PART...]\n\
          \x20 --scale  divides every cache and wait; 1 keeps every default (default: 10)\n\
          \x20 --saved  reports the data of earlier runs instead of measuring\n\
-         \x20 PART     {} or {ANSWERS} (default: all)",
+         \x20 PART     {}, {LONE} or {ANSWERS} (default: all)",
         Contender::ALL.map(Contender::name).join(", ")
     )
 }
 
 impl Options {
     fn parse(mut arguments: impl Iterator<Item = String>) -> Result<Self, String> {
-        let mut options = Self { scale: Scale::SHORTEST, from_saved: false, contenders: vec![], with_answers: false };
+        let mut options = Self {
+            scale: Scale::SHORTEST,
+            from_saved: false,
+            contenders: vec![],
+            with_answers: false,
+            with_lone: false,
+        };
         while let Some(argument) = arguments.next() {
             match argument.as_str() {
                 "--scale" => {
@@ -85,6 +101,7 @@ impl Options {
                 }
                 "--saved" => options.from_saved = true,
                 ANSWERS => options.with_answers = true,
+                LONE => options.with_lone = true,
                 name => {
                     let contender = Contender::named(name).ok_or(format!("unknown argument {name:?}"))?;
                     // Its name is its service's, so it can run only once.
@@ -93,8 +110,8 @@ impl Options {
                 }
             }
         }
-        if options.contenders.is_empty() && !options.with_answers {
-            (options.contenders, options.with_answers) = (Contender::ALL.into(), true);
+        if options.contenders.is_empty() && !options.with_answers && !options.with_lone {
+            (options.contenders, options.with_answers, options.with_lone) = (Contender::ALL.into(), true, true);
         }
         Ok(options)
     }

@@ -1,12 +1,17 @@
 //! The tables, and whether the targets hold.
 
+use std::time::Duration;
+
 use crate::answers::Answers;
 use crate::contender::Contender;
+use crate::lone::Trial;
 use crate::rollout::Rollout;
 use crate::scale::Scale;
 
 /// How much sooner than with the recipe an app under `lameduck run` must be free to exit, at default settings.
 const SOONER_TARGET: f64 = 20.0;
+/// By how much the slowest request during a deploy may exceed the slowest outside it.
+const SLOWER_TARGET: Duration = Duration::from_millis(50);
 
 pub fn print_rollouts(rollouts: &[Rollout], scale: Scale) {
     println!("\nRolling restart, {}:\n", scale.describe());
@@ -53,6 +58,33 @@ pub fn print_answers(answers: &[Answers]) {
     for Answers { server, new_connection, kept_alive } in answers {
         println!("| {server} | {new_connection} | {kept_alive} |");
     }
+}
+
+/// Returns whether `lameduck deploy` holds its targets.
+pub fn print_lone(trials: &[Trial]) -> bool {
+    println!("\nOne instance:\n");
+    println!("| Method | Release | Failed | Sent | Run twice | Slowest during it | Slowest outside it | Targets |");
+    println!("|---|---|--:|--:|--:|--:|--:|---|");
+    let mut all_hold = true;
+    for Trial { method, is_broken, sent, failed, run_twice, slowest_during, slowest_outside } in trials {
+        let holds = failed + run_twice == 0 && *slowest_during <= *slowest_outside + SLOWER_TARGET;
+        all_hold &= holds || !method.is_deploy();
+        println!(
+            "| {} | {} | {failed} | {sent} | {run_twice} | {} ms | {} ms | {} |",
+            method.title(),
+            if *is_broken { "broken" } else { "good" },
+            slowest_during.as_millis(),
+            slowest_outside.as_millis(),
+            if !method.is_deploy() {
+                ""
+            } else if holds {
+                "hold"
+            } else {
+                "MISSED"
+            },
+        );
+    }
+    all_hold
 }
 
 /// Prints a line for each target that these rollouts can decide, and returns whether all of them hold.

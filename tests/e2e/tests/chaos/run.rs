@@ -13,6 +13,7 @@ use harness::network::in_private_network;
 use crate::callers::{Caller, Kind};
 use crate::faults::play_round;
 use crate::fleet::{Facts, Fleet};
+use crate::seed::{length, seed};
 
 const CALLERS: u64 = 12;
 
@@ -60,9 +61,7 @@ fn count<T: Ord>(items: impl IntoIterator<Item = T>) -> BTreeMap<T, usize> {
 
 #[test]
 fn no_request_runs_twice_and_none_is_lost_outside_a_killed_app() {
-    let seed = std::env::var("LAMEDUCK_SEED").map_or(1, |seed| seed.parse().expect("LAMEDUCK_SEED takes a number"));
-    let length = std::env::var("LAMEDUCK_CHAOS_FOR").unwrap_or("45s".into());
-    let length = humantime::parse_duration(&length).expect("LAMEDUCK_CHAOS_FOR takes a duration such as 20m");
+    let (seed, length) = (seed(), length());
     in_private_network(|network| {
         println!("LAMEDUCK_SEED={seed}");
         let (facts, is_over, mut random) = (&Facts::default(), &AtomicBool::new(false), Rng::with_seed(seed));

@@ -85,7 +85,9 @@ fn restarts_and_a_stop_fail_no_request_but_a_kill_does() {
     let project = Project::up();
 
     project.wait_for("the caller calls both instances", |tally| tally.instances == 2);
-    println!("{}", project.run(&["exec", "--no-TTY", "orders-2", "lameduck", "restart"]));
+    for order in ["deploy", "restart", "reload"] {
+        println!("{}", project.run(&["exec", "--no-TTY", "orders-2", "lameduck", order]));
+    }
 
     for (action, service) in [("restart", "orders-1"), ("stop", "orders-1")] {
         project.wait_for("the caller calls both instances", |tally| tally.instances == 2);

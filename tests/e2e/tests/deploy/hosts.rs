@@ -2,9 +2,12 @@
 
 use std::process::Command;
 
+use harness::app::App;
 use harness::instance::Instance;
 use harness::process::Signal;
-use harness::{in_repository, scratch_directory, tool};
+use harness::registry::SERVICE;
+use harness::servers::{BROKEN_RELEASE, Server, release_of};
+use harness::{in_repository, scratch_directory, tool, wait};
 
 use crate::fleet::{Fleet, SHORT_CACHE, finish, wait_until_callers_are_back};
 use crate::recipe::{run, unit_setting};
@@ -20,16 +23,30 @@ fn arguments(line: &str) -> Vec<&str> {
 #[test]
 fn a_reload_and_a_stop_fail_no_request() {
     let fleet = Fleet::start();
-    let instance = Instance::registered(&fleet.registry.client).with("LAMEDUCK_SET", "drain.linger=4s");
-    let [start, started, reload] = ["ExecStart", "ExecStartPost", "ExecReload"].map(|key| unit_setting(UNIT, key));
-    assert_eq!(arguments(&start), ["run"]);
-    let mut main = instance.launch(&[], &instance.app.command());
+    let (instance, root, new) = (Instance::alone(), scratch_directory(), App::stopped());
+    let in_root =
+        |line: String| line.replace("/etc/orders", root.path().to_str().unwrap()).replace("/opt/orders/current", "/");
+    let [variable, start, started, reload] =
+        ["Environment", "ExecStart", "ExecStartPost", "ExecReload"].map(|key| in_root(unit_setting(UNIT, key)));
+    let (name, file) = variable.split_once('=').unwrap();
+    let registry = format!("nacos://127.0.0.1:{}", fleet.registry.client.port);
+    let settings = format!("service: {SERVICE}\nregistry: {registry}\nip: 127.0.0.1\ndrain: {{ linger: 4s }}");
+    std::fs::write(file, settings).unwrap();
+    let (instance, release) =
+        (instance.with(name, file), |text: &str| std::fs::write(root.path().join("app.env"), text));
+    release(&release_of(&instance.app)).unwrap();
+    let mut main = instance.launch(&arguments(&start)[1..], &Server::TestApp.command());
     instance.ask(&arguments(&started)).expect(0, "listed");
+    wait::until("it takes orders", || main.log().contains("callable on port"));
     let load = fleet.load(instance.traffic, SHORT_CACHE);
 
-    instance.ask(&arguments(&reload)).expect(0, "restarted");
-    wait_until_callers_are_back(&instance.app);
+    release(BROKEN_RELEASE).unwrap();
+    instance.ask(&arguments(&reload)).expect(1, "the old one still serves");
+    release(&release_of(&new)).unwrap();
+    instance.ask(&arguments(&reload)).expect(0, "deployed");
+    wait_until_callers_are_back(&new);
 
+    assert!(start.contains(&format!("--grace {}s", unit_setting(UNIT, "TimeoutStopSec"))));
     // With any other mode, the app and Envoy would get this signal too.
     assert_eq!(unit_setting(UNIT, "KillMode"), "mixed");
     assert_eq!(main.stop(Signal::TERM).code(), unit_setting(UNIT, "SuccessExitStatus").parse().ok());

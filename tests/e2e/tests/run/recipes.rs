@@ -1,5 +1,6 @@
 //! `docs/recipes.md` and the README's first screen. The recipe for a management port is run in `apps`.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use harness::instance::{Instance, Said, wrapped};
@@ -18,22 +19,26 @@ fn blocks(page: &str, heading: &str, language: &str) -> Vec<String> {
 }
 
 #[test]
-fn the_readme_restarts_an_app_under_load_without_a_failure() {
-    let (instance, blocks) = (Instance::alone(), blocks("README.md", "# lameduck", "sh"));
+fn the_readme_deploys_an_app_and_a_broken_one_under_load_without_a_failure() {
+    let (instance, commands) = (Instance::alone(), blocks("README.md", "# lameduck", "sh"));
     let shell = |block: &str| {
         let script = block.replace("make build", "").replace("\ndist/lameduck run", "\nexec dist/lameduck run");
-        let script = script.replace(":8080", &format!(":{}", instance.traffic.port()));
-        let script = script.replace(" 8081", &format!(" {}", instance.app.port));
         let mut command = instance.beside("sh");
-        command.args(["-ec", &script]).current_dir(in_repository(""));
+        command.args(["-c", &script.replace(":8080", &format!(":{}", instance.traffic.port()))]);
+        command.current_dir(in_repository(""));
         command
     };
-    let mut run = Process::start("the first terminal", shell(&blocks[0]));
-    run.wait_until("made the instance callable", || instance.is_callable());
-    let said = Said::by(Process::start("the second terminal", shell(&blocks[1])));
-    let counts: Vec<_> =
-        said.expect(0, "restarted in").text.lines().filter(|line| !line.contains("restarted")).collect();
-    assert_eq!(counts.iter().map(|line| line.trim()).collect::<Vec<_>>(), ["3000 200"]);
+    let run = Process::start("the first terminal", shell(&commands[0]));
+    wait_for_line(&run, "callable on port");
+    let said = Said::by(Process::start("the second terminal", shell(&commands[1])));
+
+    // The time, Python's path and the order of the lines may differ.
+    let gist = |text: &str| -> BTreeSet<String> {
+        let is_kept =
+            |word: &&str| !word.contains('/') && (word.parse::<u32>().is_ok() || word.parse::<f32>().is_err());
+        text.lines().map(|line| line.split_whitespace().filter(is_kept).collect::<Vec<_>>().join(" ")).collect()
+    };
+    assert_eq!(gist(&said.text), gist(&blocks("README.md", "# lameduck", "text")[0]));
 }
 
 #[test]

@@ -28,9 +28,11 @@ fn point(link: &Path, to: &Path) {
 #[test]
 fn new_settings_fail_no_request_and_keep_the_registrys_entry() {
     let (registry, directory) = (Registry::running(Kind::Nacos), harness::scratch_directory());
-    let (instance, file, new) = (Instance::registered(&registry.client), directory.path().join("o.yaml"), App::stopped());
+    let (instance, file, new) =
+        (Instance::registered(&registry.client), directory.path().join("o.yaml"), App::stopped());
     let set_version = |version| {
-        let settings = format!("registry: {{ metadata: {{ version: {version} }} }}\ndrain: {{ linger: 1s, min_wait: 0s }}");
+        let settings =
+            format!("registry: {{ metadata: {{ version: {version} }} }}\ndrain: {{ linger: 1s, min_wait: 0s }}");
         std::fs::write(&file, settings).unwrap();
     };
     set_version("a");
@@ -66,7 +68,8 @@ fn new_settings_fail_no_request_and_keep_the_registrys_entry() {
 #[test]
 fn the_programs_on_disk_take_over_and_bad_ones_change_nothing() {
     let (mut instance, directory) = (Instance::alone(), harness::scratch_directory());
-    let [lameduck, newer, envoy, file] = ["lameduck", "newer", "envoy", "o.yaml"].map(|name| directory.path().join(name));
+    let [lameduck, newer, envoy, file] =
+        ["lameduck", "newer", "envoy", "o.yaml"].map(|name| directory.path().join(name));
     let shipped = std::mem::replace(&mut instance.program, lameduck.clone());
     point(&lameduck, &shipped);
     point(&envoy, &tool("envoy-oldest"));

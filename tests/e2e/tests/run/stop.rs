@@ -29,7 +29,8 @@ fn run_as_init(instance: &Instance, flags: &[&str], app: &Command) -> (Process, 
 #[test]
 fn in_a_container_the_app_gets_its_signal_though_callers_keep_coming() {
     let instance = Instance::alone();
-    let (container, init) = run_as_init(&instance, &[&LONG_WAITS[..], &["--ready", "/healthz"]].concat(), &python(&instance));
+    let (container, init) =
+        run_as_init(&instance, &[&LONG_WAITS[..], &["--ready", "/healthz"]].concat(), &python(&instance));
     assert!(wait_for_line(&container, "gets its signal within 5 s").contains("--grace"));
     let _load = Load::on(&[instance.traffic]);
     wait_until_called(&instance);

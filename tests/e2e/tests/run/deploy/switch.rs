@@ -51,9 +51,8 @@ fn a_further_port_and_a_management_port_move_with_the_app() {
     let ready = format!("http://{}/actuator/health", loopback(management));
     let flags = ["--also-port", &format!("{further}:{}", free_port()), "--ready", &ready];
     // The management port opens last.
-    let three_servers = format!(
-        r#""$@" & PORT={{port:{further}}} "$@" & sleep 0.5; PORT={{port:{management}}} "$@" & wait"#
-    );
+    let three_servers =
+        format!(r#""$@" & PORT={{port:{further}}} "$@" & sleep 0.5; PORT={{port:{management}}} "$@" & wait"#);
     let app = wrapped(&three_servers, &Server::TestApp.command());
     let run = instance.run(&[&flags[..], &["--env", &release_of(&instance.app)]].concat(), &app);
     wait_for_line(&run, "callable on port");

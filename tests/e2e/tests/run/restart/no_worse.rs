@@ -19,7 +19,11 @@ use tungstenite::Message;
 
 /// `open` returns once its requests are in the app, with what their callers will have seen at the end.
 /// Returns that for the plain restart and for lameduck's, and what the command said.
-fn restart_both_ways<T>(name: &str, server: Server, open: impl Fn(SocketAddr, &App) -> JoinHandle<T>) -> ([T; 2], Said) {
+fn restart_both_ways<T>(
+    name: &str,
+    server: Server,
+    open: impl Fn(SocketAddr, &App) -> JoinHandle<T>,
+) -> ([T; 2], Said) {
     let during = |target, app: &App, restart: &mut dyn FnMut()| -> (T, Outcomes) {
         let (opened, others) = (open(target, app), Load::steady(20, server.protocols()[0], target, HASTY));
         others.wait_for_more(10);
