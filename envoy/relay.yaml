@@ -178,19 +178,6 @@ static_resources:
                     value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
                 response_headers_to_remove: [x-lameduck-refused]
                 route: {cluster: app_remote, timeout: 0s}
-              - name: lameduck_stream_relayed
-                match:
-                  prefix: /
-                  headers:
-                  - {name: x-lameduck-relayed, present_match: true}
-                  - {name: accept, string_match: {contains: text/event-stream}}
-                request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed]
-                request_headers_to_add:
-                - header:
-                    key: x-forwarded-for
-                    value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
-                response_headers_to_remove: [x-lameduck-refused]
-                route: {cluster: app_remote, timeout: 0s}
               - match: {prefix: /, headers: [{name: x-lameduck-relayed, present_match: true}]}
                 request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed]
                 request_headers_to_add:
@@ -199,60 +186,6 @@ static_resources:
                     value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
                 response_headers_to_remove: [x-lameduck-refused]
                 route: {cluster: app_remote, timeout: 0s}
-              - name: lameduck_stream_local
-                match:
-                  prefix: /
-                  headers:
-                  - {name: accept, string_match: {contains: text/event-stream}}
-                  - name: x-lameduck-peer
-                    string_match: {safe_regex: {regex: "127\\.0\\.0\\.1|::1"}}
-                request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed]
-                request_headers_to_add:
-                - header:
-                    key: x-forwarded-for
-                    value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
-                  append_action: ADD_IF_ABSENT
-                response_headers_to_remove: [x-lameduck-refused]
-                route:
-                  cluster: app_then_hop
-                  timeout: 0s
-                  retry_policy:
-                    retry_on: "connect-failure,reset-before-request,retriable-headers"
-                    retriable_headers:
-                    - name: x-lameduck-hop-refused
-                      string_match: {safe_regex: {regex: "hop:.+"}}
-                    num_retries: 16
-                    retry_back_off: {base_interval: 0.001s, max_interval: 0.5s}
-                    retry_priority:
-                      name: envoy.retry_priorities.previous_priorities
-                      typed_config:
-                        "@type": type.googleapis.com/envoy.extensions.retry.priority.previous_priorities.v3.PreviousPrioritiesConfig
-                        update_frequency: 1
-              - name: lameduck_stream
-                match:
-                  prefix: /
-                  headers: [{name: accept, string_match: {contains: text/event-stream}}]
-                request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed]
-                request_headers_to_add:
-                - header:
-                    key: x-forwarded-for
-                    value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
-                response_headers_to_remove: [x-lameduck-refused]
-                route:
-                  cluster: app_remote_then_hop
-                  timeout: 0s
-                  retry_policy:
-                    retry_on: "connect-failure,reset-before-request,retriable-headers"
-                    retriable_headers:
-                    - name: x-lameduck-hop-refused
-                      string_match: {safe_regex: {regex: "hop:.+"}}
-                    num_retries: 16
-                    retry_back_off: {base_interval: 0.001s, max_interval: 0.5s}
-                    retry_priority:
-                      name: envoy.retry_priorities.previous_priorities
-                      typed_config:
-                        "@type": type.googleapis.com/envoy.extensions.retry.priority.previous_priorities.v3.PreviousPrioritiesConfig
-                        update_frequency: 1
               - match:
                   prefix: /
                   headers:
@@ -489,23 +422,6 @@ static_resources:
                       typed_config:
                         "@type": type.googleapis.com/envoy.extensions.retry.priority.previous_priorities.v3.PreviousPrioritiesConfig
                         update_frequency: 3
-              - name: lameduck_stream_local
-                match:
-                  prefix: /
-                  headers:
-                  - {name: accept, string_match: {contains: text/event-stream}}
-                  - name: x-lameduck-peer
-                    string_match: {safe_regex: {regex: "127\\.0\\.0\\.1|::1"}}
-                request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed]
-                response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
-                route: {cluster: app, timeout: 0s}
-              - name: lameduck_stream
-                match:
-                  prefix: /
-                  headers: [{name: accept, string_match: {contains: text/event-stream}}]
-                request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed]
-                response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
-                route: {cluster: app_remote, timeout: 0s}
               - match:
                   prefix: /
                   headers:

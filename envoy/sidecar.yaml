@@ -93,30 +93,6 @@ static_resources:
                   - {name: x-lameduck-relayed, string_match: {exact: check}}
                   - {name: ":method", string_match: {exact: OPTIONS}}
                 direct_response: {status: 204}
-              - name: lameduck_stream_local
-                match:
-                  prefix: /
-                  headers:
-                  - {name: accept, string_match: {contains: text/event-stream}}
-                  - name: x-lameduck-peer
-                    string_match: {safe_regex: {regex: "127\\.0\\.0\\.1|::1"}}
-                request_headers_to_add:
-                - header:
-                    key: x-forwarded-for
-                    value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
-                  append_action: ADD_IF_ABSENT
-                response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
-                route: {cluster: app, timeout: 0s}
-              - name: lameduck_stream
-                match:
-                  prefix: /
-                  headers: [{name: accept, string_match: {contains: text/event-stream}}]
-                request_headers_to_add:
-                - header:
-                    key: x-forwarded-for
-                    value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
-                response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
-                route: {cluster: app_remote, timeout: 0s}
               - match:
                   prefix: /
                   headers:

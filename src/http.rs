@@ -21,9 +21,34 @@ pub trait Request {
 
 /// The headers of a reply that is passing. Each method costs host calls too.
 pub trait ReplyHead {
-    fn is_event_stream(&self) -> bool;
+    fn kind(&self) -> ReplyKind;
     /// False for a reply that Envoy made up, and for a sibling's.
     fn is_from_app(&self) -> bool;
+    /// Whether it has [`REFUSED_HEADER`].
+    fn is_refusal(&self) -> bool;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum ReplyKind {
+    /// Its length is known.
+    Plain,
+    EventStream,
+    Grpc,
+    Unsized,
+}
+
+/// What Envoy still knows of a stream whose headers have passed.
+pub trait StreamFacts {
+    fn is_upgraded(&self, id: StreamId) -> bool;
+}
+
+/// How a stream has failed behind the gate.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Breakage {
+    /// No connection could be made, so no app has seen the request.
+    Unreachable,
+    /// The connection ended before the reply did.
+    Broken,
 }
 
 /// What becomes of a downstream request.
@@ -48,6 +73,7 @@ impl Verdict {
 
 /// Set to `second` on a request for the second app, which selects the route to it.
 pub const APP_HEADER: &str = "x-lameduck-app";
+pub const REFUSED_HEADER: &str = "x-lameduck-refused";
 pub const RELAY_HEADER: &str = "x-lameduck-relay";
 pub const RELAYED_HEADER: &str = "x-lameduck-relayed";
 /// The value of [`RELAYED_HEADER`] with which a leaving sidecar asks whether a sibling's gate is open.

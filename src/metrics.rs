@@ -11,6 +11,9 @@ pub enum Counter {
     ProbeFailures,
     HookFailures,
     SentBack,
+    LostRefused,
+    LostCut,
+    LostGaveUp,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -21,9 +24,10 @@ pub enum Gauge {
     DrainDuration,
     Siblings,
     RelayError,
+    ProxyRestarts,
 }
 
-pub const COUNTERS: [(Counter, &str); 8] = [
+pub const COUNTERS: [(Counter, &str); 11] = [
     (Counter::Refused, "refused_total"),
     (Counter::ServedLate, "served_late_total"),
     (Counter::Relayed, "relayed_total"),
@@ -32,15 +36,19 @@ pub const COUNTERS: [(Counter, &str); 8] = [
     (Counter::RegistryErrors, "registry_errors_total"),
     (Counter::ProbeFailures, "probe_failures_total"),
     (Counter::HookFailures, "hook_failures_total"),
+    (Counter::LostRefused, "lost_refused_total"),
+    (Counter::LostCut, "lost_cut_total"),
+    (Counter::LostGaveUp, "lost_gave_up_total"),
 ];
 
 pub const RELAY_COUNTERS: [(Counter, &str); 1] = [(Counter::SentBack, "sent_back_total")];
 
-pub const GAUGES: [(Gauge, &str); 4] = [
+pub const GAUGES: [(Gauge, &str); 5] = [
     (Gauge::Phase, "phase"),
     (Gauge::InFlight, "in_flight"),
     (Gauge::Stalled, "stalled"),
     (Gauge::DrainDuration, "drain_duration_ms"),
+    (Gauge::ProxyRestarts, "proxy_restarts"),
 ];
 
 pub const RELAY_GAUGES: [(Gauge, &str); 2] = [(Gauge::Siblings, "siblings"), (Gauge::RelayError, "relay_error")];

@@ -2,6 +2,8 @@
 //!
 //! A field that a released module does not send has a default, so a client can read any version's status.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 pub use crate::phase::{AppState, Phase, Side};
@@ -126,6 +128,9 @@ pub struct DrainStatus {
     pub cut: u64,
     #[serde(default)]
     pub abandoned: u64,
+    /// What was still open in the app when it was told that it may stop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_to_app: Option<LeftToApp>,
     /// Latest first.
     pub late_callers: Vec<LateCaller>,
 }
@@ -137,6 +142,43 @@ pub enum DrainOutcome {
     Timeout,
     /// It ended in time, but callers lost something. Only the status has this value; no record does.
     Lossy,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LeftToApp {
+    /// Plain ones, which only a restart or `within` leaves.
+    pub requests: usize,
+    pub streams: LongStreams,
+}
+
+impl fmt::Display for LeftToApp {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let LongStreams { websockets, event_streams, grpc } = self.streams;
+        let counts = [
+            (self.requests, "request"),
+            (websockets, "WebSocket"),
+            (event_streams, "event stream"),
+            (grpc, "gRPC stream"),
+        ];
+        let named = counts.into_iter().filter(|(count, _)| *count > 0);
+        let named = named.map(|(count, name)| format!("{count} {name}{}", if count == 1 { "" } else { "s" }));
+        out.write_str(&named.collect::<Vec<_>>().join(", "))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LongStreams {
+    pub websockets: usize,
+    pub event_streams: usize,
+    pub grpc: usize,
+}
+
+impl LongStreams {
+    pub fn total(&self) -> usize {
+        self.websockets + self.event_streams + self.grpc
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

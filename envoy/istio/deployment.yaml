@@ -20,7 +20,7 @@ spec:
       labels:
         app: orders
         sidecar.istio.io/inject: "true"
-        lameduck/revision: 9b7aa9e198
+        lameduck/revision: aa25c40b1a
       annotations:
         sidecar.istio.io/rewriteAppHTTPProbers: "true"
         sidecar.istio.io/componentLogLevel: wasm:info
@@ -148,11 +148,11 @@ spec:
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
 metadata:
-  name: orders-lameduck-gate-9b7aa9e198
+  name: orders-lameduck-gate-aa25c40b1a
   namespace: default
   labels:
     lameduck/workload: orders
-    lameduck/revision: 9b7aa9e198
+    lameduck/revision: aa25c40b1a
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -183,7 +183,6 @@ spec:
       stall_timeout: 2m
     drain:
       wait_with_sibling: 0s
-      inspect_replies: true
     relay:
       siblings: route
       cluster: outbound|80||orders.default.svc.cluster.local
@@ -196,16 +195,16 @@ spec:
       port: 8080
   selector:
     matchLabels:
-      lameduck/revision: 9b7aa9e198
+      lameduck/revision: aa25c40b1a
 ---
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
 metadata:
-  name: orders-lameduck-control-9b7aa9e198
+  name: orders-lameduck-control-aa25c40b1a
   namespace: default
   labels:
     lameduck/workload: orders
-    lameduck/revision: 9b7aa9e198
+    lameduck/revision: aa25c40b1a
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -226,16 +225,16 @@ spec:
     role: control
   selector:
     matchLabels:
-      lameduck/revision: 9b7aa9e198
+      lameduck/revision: aa25c40b1a
 ---
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
 metadata:
-  name: orders-lameduck-proxy-9b7aa9e198
+  name: orders-lameduck-proxy-aa25c40b1a
   namespace: default
   labels:
     lameduck/workload: orders
-    lameduck/revision: 9b7aa9e198
+    lameduck/revision: aa25c40b1a
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -437,7 +436,7 @@ spec:
               use_remote_address: true
               route_config: {}
               http_filters:
-              - name: extensions.istio.io/wasmplugin/default.orders-lameduck-control-9b7aa9e198
+              - name: extensions.istio.io/wasmplugin/default.orders-lameduck-control-aa25c40b1a
                 config_discovery:
                   config_source:
                     ads: {}
@@ -471,7 +470,7 @@ spec:
               use_remote_address: true
               route_config: {}
               http_filters:
-              - name: extensions.istio.io/trafficextension/default.orders-lameduck-control-9b7aa9e198~istio-translated-wasmplugin
+              - name: extensions.istio.io/trafficextension/default.orders-lameduck-control-aa25c40b1a~istio-translated-wasmplugin
                 config_discovery:
                   config_source:
                     ads: {}
@@ -516,4 +515,4 @@ spec:
                   suppress_envoy_headers: true
   workloadSelector:
     labels:
-      lameduck/revision: 9b7aa9e198
+      lameduck/revision: aa25c40b1a

@@ -21,7 +21,24 @@ groups:
         annotations:
           summary: "{{ $labels.service }} refused {{ $value }} requests in 10 minutes. They failed, unless their callers retry."
 
-      # Every drain closes the WebSockets and event streams that are open, so this wakes nobody.
+      - alert: LameduckRequestsLost
+        expr: sum by (namespace, service) (sum_over_time(lameduck:gain{metric=~"lost_.+_total"}[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Drains, restarts or deploys of {{ $labels.service }} lost {{ $value }} requests in 10 minutes."
+
+      # The requests that were in the old Envoy are in no count.
+      - alert: LameduckProxyRestarted
+        expr: |
+          count by (namespace, service) (
+            (lameduck:gauge{metric="proxy_restarts"} > 0)
+            unless lameduck:gauge{metric="proxy_restarts"} == lameduck:gauge{metric="proxy_restarts"} offset 10m
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: "An Envoy of {{ $labels.service }} ended or froze, and was replaced. The log of `lameduck run` says why."
+
+      # A drain closes the long streams that the app leaves open, so this wakes nobody.
       - alert: LameduckStreamsCut
         expr: sum by (namespace, service) (sum_over_time(lameduck:gain{metric="cut_total"}[10m])) > 0
         labels: { severity: info }

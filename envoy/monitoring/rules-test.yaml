@@ -81,6 +81,28 @@ tests:
     promql_expr_test:
       - { expr: ALERTS, eval_time: 12m, exp_samples: [] }
 
+  - name: lost requests of every kind, and a replaced Envoy, fire for ten minutes
+    interval: 30s
+    input_series:
+      - { series: 'up{job="l", instance="a"}', values: 1x40 }
+      - { series: 'lameduck_lost_refused_total{job="l", instance="a", service="orders"}', values: 0 0 1x38 }
+      - { series: 'lameduck_lost_cut_total{job="l", instance="a", service="orders"}', values: 0 2x39 }
+      - { series: 'lameduck_lost_gave_up_total{job="l", instance="a", service="orders"}', values: 0 0 4x38 }
+      - { series: 'lameduck_proxy_restarts{job="l", instance="a", service="orders"}', values: 0 0 1x38 }
+    alert_rule_test:
+      - alertname: LameduckRequestsLost
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { service: orders, severity: warning }
+            exp_annotations: { summary: "Drains, restarts or deploys of orders lost 7 requests in 10 minutes." }
+      - alertname: LameduckProxyRestarted
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { service: orders, severity: warning }
+            exp_annotations: { summary: "An Envoy of orders ended or froze, and was replaced. The log of `lameduck run` says why." }
+    promql_expr_test:
+      - { expr: ALERTS, eval_time: 12m, exp_samples: [] }
+
   - name: a registry that stays down fires, and one that restarts does not
     interval: 30s
     input_series:

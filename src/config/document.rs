@@ -103,9 +103,9 @@ pub struct DrainSection {
     pub timeout: Option<Span>,
     /// How long after the removal the proxy must stay up for late callers.
     pub linger: Option<Span>,
-    /// WebSocket and SSE streams are closed, spread over this much of draining.
+    /// Long streams that the app has left open this long after drained are cut.
     pub stream_timeout: Option<Span>,
-    /// Read the content type of every reply, to know SSE streams that no route marks.
+    /// Has no effect: every reply shows whether it is a long stream.
     pub inspect_replies: Option<Flag>,
     pub resume_after_restart: Option<Flag>,
     pub trigger: Option<Trigger>,

@@ -68,7 +68,6 @@ pub struct DrainRules {
     pub linger: Millis,
     pub timeout: Millis,
     pub stream_timeout: Millis,
-    pub inspect_replies: bool,
     pub resume_after_restart: bool,
     pub trigger: Option<Trigger>,
 }
@@ -229,7 +228,6 @@ impl Config {
                 linger: or(drain.linger, if relays_late_callers { usual_wait } else { 0 }),
                 timeout,
                 stream_timeout: or(drain.stream_timeout, timeout.min(10 * SECOND)),
-                inspect_replies: drain.inspect_replies.is_some_and(|flag| flag.0),
                 resume_after_restart: drain.resume_after_restart.is_none_or(|flag| flag.0),
                 trigger: drain.trigger,
             },

@@ -99,8 +99,8 @@ impl ControlApi {
     pub fn next_due(&self) -> Option<Millis> {
         let period = |waiter: &Waiter| match (waiter.goal, self.lifecycle.value.phase()) {
             _ if waiter.needs_reports => 3,
-            (Goal::ProxyMayStop, _) => 100,
-            (Goal::AppMayStop, Phase::Leaving | Phase::Draining) => 250,
+            (Goal::ProxyMayStop, _) if self.lifecycle.value.state().orders.stopping_since.is_none() => 250,
+            (Goal::AppMayStop, Phase::Serving | Phase::Leaving | Phase::Draining) => 250,
             _ => 10,
         };
         let waiters = self.waiters.values().map(|waiter| match waiter.goal {
@@ -221,8 +221,13 @@ fn obey(route: Route, lifecycle: &mut Lifecycle, step: &mut Step) -> Result<(), 
         Route::Ready => lifecycle.set_ready(step),
         Route::Exited(side) => lifecycle.set_exited(side, step),
         Route::ExpectHandover => lifecycle.handover.expect(step.now),
-        Route::Drain(query) if query.restart => lifecycle.drain_for_restart(step),
-        Route::Drain(_) => lifecycle.machine.drain("POST /drain", step),
+        Route::Drain(query) => {
+            match query.restart {
+                true => lifecycle.drain_for_restart(step),
+                false => lifecycle.machine.drain("POST /drain", step),
+            }
+            lifecycle.machine.set_milestone(query.until_proxy, query.within, step.now);
+        }
         Route::Deregister => lifecycle.machine.deregister(step),
         Route::Resume => lifecycle.machine.resume("POST /resume", step),
         Route::Deploy => return lifecycle.begin_deploy(step),

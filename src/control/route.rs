@@ -2,8 +2,12 @@
 
 use std::borrow::Cow;
 
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Millis;
 use crate::access::{has_token, is_loopback, may_be_envoy};
-use crate::config::Control;
+use crate::config::{Control, Span};
 use crate::http::{Answer, Request};
 use crate::phase::Side;
 
@@ -31,6 +35,7 @@ pub(crate) struct DrainQuery {
     pub wait: bool,
     pub until_proxy: bool,
     pub restart: bool,
+    pub within: Option<Millis>,
 }
 
 /// `None` for a request that is not lameduck's to answer.
@@ -83,10 +88,12 @@ fn drain_query(query: &str) -> Result<DrainQuery, &'static str> {
     };
     let wait = flag("wait", true).ok_or("wait takes true or false")?;
     let restart = flag("restart", false).ok_or("restart takes true or false")?;
+    let within = value("within").map(|span| Span::deserialize(Value::from(span)).map(|span| span.0)).transpose();
+    let within = within.map_err(|_| "within takes a duration with a unit, such as 4700ms")?;
     match value("until").as_deref() {
-        None | Some("app") => Ok(DrainQuery { wait, until_proxy: false, restart }),
+        None | Some("app") => Ok(DrainQuery { wait, until_proxy: false, restart, within }),
         Some("proxy") if restart => Err("the proxy stays up through a restart; give until=proxy or restart=true"),
-        Some("proxy") => Ok(DrainQuery { wait, until_proxy: true, restart }),
+        Some("proxy") => Ok(DrainQuery { wait, until_proxy: true, restart, within }),
         Some(_) => Err("until takes app or proxy"),
     }
 }

@@ -2,9 +2,7 @@
 
 use crate::lifecycle::{Departure, Lifecycle};
 use crate::shared::Reports;
-use crate::status::{
-    DrainOutcome, DrainStatus, HooksStatus, LateCaller, ReadinessStatus, RelayStatus, Status, TriggerStatus,
-};
+use crate::status::{DrainStatus, HooksStatus, LateCaller, ReadinessStatus, RelayStatus, Status, TriggerStatus};
 use crate::{Millis, SECOND, VERSION};
 
 pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> Status {
@@ -18,7 +16,7 @@ pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> S
         in_flight: reports.total(|report| report.in_flight) + handover.in_flight_in_old_process(now),
         epoch: lifecycle.state().epoch,
         callable: lifecycle.is_healthy(),
-        streams: reports.total(|report| report.streams) + old_proxy.map_or(0, |old| old.streams),
+        streams: reports.total(|report| report.long_streams.total()) + old_proxy.map_or(0, |old| old.streams),
         stalled: reports.total(|report| report.stalled),
         relaying: reports.total(|report| report.relaying),
         gates: reports.live().count(),
@@ -34,7 +32,7 @@ pub(super) fn status(lifecycle: &Lifecycle, reports: &Reports, now: Millis) -> S
         hooks: HooksStatus { running: !hooks.is_idle(), failed: hooks.failed.clone() },
         drain: machine.last_departure().map(|departure| drain(departure, lifecycle, reports, now)),
         deploy: lifecycle.deploy.as_ref().map(|deploy| deploy.status(machine, reports, now)),
-        losses: machine.earlier_losses,
+        losses: lifecycle.losses(reports),
         proxy_restarts: machine.proxy_restarts,
         old_proxy,
         error: None,
@@ -49,10 +47,7 @@ fn drain(departure: &Departure, lifecycle: &Lifecycle, reports: &Reports, now: M
         LateCaller { address: caller.address, requests: caller.requests, last_seen_s: tenths as f64 / 10.0 }
     });
     DrainStatus {
-        outcome: departure.outcome.map(|outcome| match outcome {
-            DrainOutcome::Clean if departure.has_lost_proxy => DrainOutcome::Lossy,
-            outcome => outcome,
-        }),
+        outcome: lifecycle.outcome(reports),
         deregistered: departure.removed_at.is_some() || lifecycle.is_removed(),
         proxy_may_stop: lifecycle.proxy_may_stop(reports, now),
         wait_left_s: lifecycle.wait_left(now).map(|left| left.div_ceil(SECOND)),
@@ -61,6 +56,7 @@ fn drain(departure: &Departure, lifecycle: &Lifecycle, reports: &Reports, now: M
         relayed: tally.relayed,
         cut: tally.cut,
         abandoned: tally.abandoned,
+        left_to_app: departure.left_to_app,
         late_callers: late_callers.collect(),
     }
 }

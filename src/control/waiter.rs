@@ -33,7 +33,7 @@ impl Goal {
     }
 
     pub fn waits_for_news(self) -> bool {
-        matches!(self, Self::AppMayStop | Self::Change(_))
+        matches!(self, Self::AppMayStop | Self::ProxyMayStop | Self::Change(_))
     }
 }
 
@@ -64,7 +64,7 @@ impl Waiter {
             Goal::Status(code) => (code, None),
             // Nothing has changed, so no gate is woken for a report.
             Goal::Change(_) => return has_waited(LONGEST_WATCH).then_some((200, None)),
-            _ if state.round != self.round || !state.is_departing() => (409, Some("the instance was resumed first")),
+            _ if state.round != self.round || !state.is_in_round() => (409, Some("the instance was resumed first")),
             Goal::Removed if lifecycle.is_removed() => (200, None),
             Goal::Removed if has_waited(settings.removal_timeout) => {
                 (504, Some("the registry has not confirmed the removal; lameduck keeps trying"))

@@ -1,141 +1,213 @@
-//! The streams that are inside the app, and when a drain closes each.
+//! The streams that are inside the app: which of them are long, and when a drain cuts each.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BinaryHeap};
 
-use crate::Millis;
 use crate::config::DrainRules;
 use crate::effect::BATCH;
-use crate::http::StreamId;
+use crate::http::{ReplyKind, StreamFacts, StreamId};
 use crate::phase::{DepartureStage, Side};
 use crate::shared::InstanceState;
+use crate::status::LongStreams;
 use crate::step::Step;
+use crate::{Millis, SECOND};
+
+/// A gRPC reply may be a plain one, so it is a long stream once it has stayed open for this long.
+const LONG_AFTER: Millis = SECOND;
+/// Long streams are cut over this part of `stream_timeout`, so that their clients do not reconnect together.
+const SPREAD_DIVISOR: Millis = 5;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Progress {
+enum Kind {
+    WebSocket,
+    Events,
+    Grpc,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
     Unanswered,
-    Answered,
-    SendingEvents,
+    Plain,
+    /// Its reply has no length. Most of these end before a tick looks at them.
+    Unsized {
+        is_grpc: bool,
+    },
+    LongFrom(Millis, Kind),
+    Long(Kind),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct ActiveStream {
+    pub side: Side,
+    progress: Progress,
     /// Reset, but in flight until Envoy has ended it.
-    Cut,
+    pub is_cut: bool,
+    /// 0 for one that took the serving path, which reads no clock.
+    admitted_at: Millis,
+}
+
+impl ActiveStream {
+    pub fn is_unanswered(&self) -> bool {
+        self.progress == Progress::Unanswered
+    }
+
+    pub fn is_long(&self) -> bool {
+        matches!(self.progress, Progress::Long(_))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Default)]
-enum Closing {
-    #[default]
-    Nothing,
-    LongStreams,
-    All,
+struct Cutting {
+    requests: bool,
+    long_streams_from: Option<Millis>,
 }
 
 #[derive(Default)]
 pub(super) struct ActiveStreams {
-    streams: BTreeMap<StreamId, Progress>,
-    /// Those of them that are in the second app.
-    in_second: BTreeSet<StreamId>,
-    closing: Closing,
-    round: u64,
-    /// Streams that may have turned out to be long since they were last looked at.
-    to_inspect: Vec<StreamId>,
-    closings: BinaryHeap<Reverse<(Millis, StreamId)>>,
+    /// Stream ids rise, so this is the order of arrival.
+    streams: BTreeMap<StreamId, ActiveStream>,
+    pub long: LongStreams,
+    in_second: usize,
+    /// Whether a reply has begun since the last tick that may be a long stream's.
+    has_to_inspect: bool,
+    /// When the next one becomes long by staying open.
+    next_long: Option<Millis>,
+    cutting: Cutting,
+    cuts: BinaryHeap<Reverse<(Millis, StreamId)>>,
 }
 
 impl ActiveStreams {
-    pub fn insert(&mut self, id: StreamId, side: Side) {
-        self.streams.insert(id, Progress::Unanswered);
-        if side == Side::Second {
-            self.in_second.insert(id);
-        }
+    pub fn insert(&mut self, id: StreamId, side: Side, admitted_at: Millis) {
+        self.streams.insert(id, ActiveStream { side, progress: Progress::Unanswered, is_cut: false, admitted_at });
+        self.in_second += side as usize;
     }
 
-    pub fn remove(&mut self, id: StreamId) -> Option<Progress> {
-        self.in_second.remove(&id);
-        self.streams.remove(&id)
+    pub fn remove(&mut self, id: StreamId) -> Option<ActiveStream> {
+        let stream = self.streams.remove(&id)?;
+        self.in_second = self.in_second.saturating_sub(stream.side as usize);
+        if let Progress::Long(kind) = stream.progress {
+            let count = count_of(kind, &mut self.long);
+            *count = count.saturating_sub(1);
+        }
+        Some(stream)
     }
 
     pub fn side_of(&self, id: StreamId) -> Option<Side> {
-        self.streams.contains_key(&id).then(|| if self.in_second.contains(&id) { Side::Second } else { Side::First })
-    }
-
-    pub fn len_at(&self, side: Side) -> usize {
-        if side == Side::Second { self.in_second.len() } else { self.len() - self.in_second.len() }
+        self.streams.get(&id).map(|stream| stream.side)
     }
 
     pub fn len(&self) -> usize {
         self.streams.len()
     }
 
+    pub fn len_at(&self, side: Side) -> usize {
+        if side == Side::Second { self.in_second } else { self.len().saturating_sub(self.in_second) }
+    }
+
+    pub fn oldest_request_at(&self) -> Option<Millis> {
+        self.streams.values().filter(|stream| !stream.is_long()).map(|stream| stream.admitted_at).min()
+    }
+
     pub fn has_to_inspect(&self) -> bool {
-        !self.to_inspect.is_empty()
+        self.has_to_inspect
     }
 
-    pub fn next_closing(&self) -> Option<Millis> {
-        self.closings.peek().map(|Reverse((moment, _))| *moment)
+    pub fn next_due(&self) -> Option<Millis> {
+        self.cuts.peek().map(|Reverse((moment, _))| *moment).into_iter().chain(self.next_long).min()
     }
 
-    /// Says whether the stream is one of these.
-    pub fn on_reply(&mut self, id: StreamId, is_event_stream: impl FnOnce() -> bool) -> bool {
-        let Some(progress) = self.streams.get_mut(&id) else { return false };
-        if *progress == Progress::Unanswered {
-            *progress = if is_event_stream() { Progress::SendingEvents } else { Progress::Answered };
+    /// Says which app it is in, if it is one of these.
+    pub fn on_reply(&mut self, id: StreamId, kind: impl FnOnce() -> ReplyKind) -> Option<Side> {
+        let stream = self.streams.get_mut(&id)?;
+        if stream.is_unanswered() {
+            stream.progress = match kind() {
+                ReplyKind::Plain => Progress::Plain,
+                ReplyKind::EventStream => Progress::LongFrom(0, Kind::Events),
+                kind => Progress::Unsized { is_grpc: kind == ReplyKind::Grpc },
+            };
+            self.has_to_inspect |= stream.progress != Progress::Plain;
         }
-        if self.closing == Closing::LongStreams {
-            self.to_inspect.push(id);
-        }
-        true
+        Some(stream.side)
     }
 
-    /// The streams to reset now, a batch at most.
-    pub fn close_due(
+    /// The streams to reset now, a batch at most, and whether each is long.
+    pub fn tick(
         &mut self,
         state: &InstanceState,
         rules: &DrainRules,
-        is_long_stream: &dyn Fn(StreamId) -> bool,
+        facts: &dyn StreamFacts,
         step: &mut Step,
-    ) -> Vec<StreamId> {
-        self.follow(state);
-        // Random moments spread the reconnects evenly, over all workers too.
-        let last_moment = step.now.max(state.since + rules.stream_timeout);
-        for id in self.to_inspect.drain(..) {
-            let is_long = match self.streams.get(&id) {
-                Some(Progress::SendingEvents) => true,
-                Some(Progress::Unanswered | Progress::Answered) => is_long_stream(id),
-                Some(Progress::Cut) | None => false,
-            };
-            if is_long {
-                self.closings.push(Reverse((step.random.u64(step.now..=last_moment), id)));
-            }
+    ) -> Vec<(StreamId, bool)> {
+        let has_more_long = self.inspect(facts, step.now);
+        let is_drained = state.departure == DepartureStage::Drained;
+        let cutting = Cutting {
+            // Unless they are spared, only a worker that was stuck through the whole drain has any in `drained`.
+            requests: if is_drained { !state.orders.spares_requests } else { state.cutting_since.is_some() },
+            long_streams_from: is_drained.then_some(state.since + rules.stream_timeout),
+        };
+        if std::mem::replace(&mut self.cutting, cutting) != cutting || has_more_long {
+            self.plan_cuts(rules.stream_timeout / SPREAD_DIVISOR, step);
         }
         let mut due = Vec::new();
         while due.len() < BATCH
-            && let Some(Reverse((moment, id))) = self.closings.peek().copied()
+            && let Some(Reverse((moment, id))) = self.cuts.peek().copied()
             && moment <= step.now
         {
-            self.closings.pop();
-            if let Some(progress) = self.streams.get_mut(&id).filter(|progress| **progress != Progress::Cut) {
-                *progress = Progress::Cut;
-                due.push(id);
+            self.cuts.pop();
+            if let Some(stream) = self.streams.get_mut(&id).filter(|stream| !stream.is_cut) {
+                stream.is_cut = true;
+                due.push((id, stream.is_long()));
             }
         }
         due
     }
 
-    fn follow(&mut self, state: &InstanceState) {
-        let closing = match state.departure {
-            DepartureStage::Staying | DepartureStage::Leaving => Closing::Nothing,
-            DepartureStage::Draining if state.cutting_since.is_none() => Closing::LongStreams,
-            // In `drained`, only a worker that was stuck through the whole drain has any.
-            DepartureStage::Draining | DepartureStage::Drained => Closing::All,
-        };
-        if (closing, state.round) != (self.closing, self.round) {
-            (self.closing, self.round) = (closing, state.round);
-            self.to_inspect.clear();
-            self.closings.clear();
-            match closing {
-                Closing::Nothing => {}
-                Closing::LongStreams => self.to_inspect.extend(self.streams.keys()),
-                Closing::All => self.closings.extend(self.streams.keys().map(|id| Reverse((0, *id)))),
+    /// Says whether any stream has turned out to be long.
+    fn inspect(&mut self, facts: &dyn StreamFacts, now: Millis) -> bool {
+        if !std::mem::take(&mut self.has_to_inspect) && self.next_long.is_none_or(|due| now < due) {
+            return false;
+        }
+        let known = self.long.total();
+        self.next_long = None;
+        for (id, stream) in &mut self.streams {
+            if let Progress::Unsized { is_grpc } = stream.progress {
+                stream.progress = match is_grpc {
+                    true => Progress::LongFrom(now + LONG_AFTER, Kind::Grpc),
+                    false if facts.is_upgraded(*id) => Progress::LongFrom(now, Kind::WebSocket),
+                    false => Progress::Plain,
+                };
+            }
+            match stream.progress {
+                Progress::LongFrom(due, kind) if now >= due => {
+                    stream.progress = Progress::Long(kind);
+                    *count_of(kind, &mut self.long) += 1;
+                }
+                Progress::LongFrom(due, _) => self.next_long = self.next_long.into_iter().chain([due]).min(),
+                _ => {}
             }
         }
+        self.long.total() > known
+    }
+
+    fn plan_cuts(&mut self, spread: Millis, step: &mut Step) {
+        self.cuts.clear();
+        if self.cutting == Cutting::default() {
+            return;
+        }
+        for (id, stream) in &self.streams {
+            let moment = match stream.is_long() {
+                true => self.cutting.long_streams_from.map(|from| from + step.random.u64(..=spread)),
+                false => self.cutting.requests.then_some(0),
+            };
+            self.cuts.extend(moment.map(|moment| Reverse((moment, *id))));
+        }
+    }
+}
+
+fn count_of(kind: Kind, counts: &mut LongStreams) -> &mut usize {
+    match kind {
+        Kind::WebSocket => &mut counts.websockets,
+        Kind::Events => &mut counts.event_streams,
+        Kind::Grpc => &mut counts.grpc,
     }
 }

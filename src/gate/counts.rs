@@ -31,7 +31,7 @@ impl Counts {
         }
         let abandoned = std::mem::take(&mut self.undated_abandons);
         self.abandons.note(abandoned, work_lasts, now);
-        if state.is_departing() {
+        if state.is_in_round() {
             self.tally.abandoned += abandoned;
         }
         self.answers.iter_mut().filter(|(is_new, _)| *is_new).for_each(|answer| *answer = (false, now));

@@ -2,18 +2,22 @@
 
 mod active;
 mod counts;
+mod losses;
 mod origin;
+mod slow_start;
 mod stalled;
 
 use std::collections::BTreeSet;
 
-use active::{ActiveStreams, Progress};
+use active::ActiveStreams;
+use losses::{LossCounter, Marks};
 use origin::Origin;
+use slow_start::SlowStart;
 use stalled::{Stalled, StalledRequests};
 
 use crate::Millis;
 use crate::config::{Action, Config};
-use crate::http::{Answer, ReplyHead, Request, StreamId, Verdict, WARMUP};
+use crate::http::{Answer, Breakage, REFUSED_HEADER, ReplyHead, Request, StreamFacts, StreamId, Verdict, WARMUP};
 use crate::metrics::Counter;
 use crate::phase::{AppState, Phase, Side};
 use crate::registry::WarmupBy;
@@ -33,6 +37,10 @@ pub(crate) struct Gate {
     is_wide_open: bool,
     active: ActiveStreams,
     stalled: StalledRequests,
+    /// While an open gate has stalled requests left.
+    slow_start: Option<SlowStart>,
+    /// Whether a reply has made room for more of them.
+    has_room: bool,
     relaying: BTreeSet<StreamId>,
     /// The second looks that are stalled or in the app. The first look of each is still in `relaying`.
     second_looks: BTreeSet<StreamId>,
@@ -48,13 +56,14 @@ pub(crate) struct Gate {
     /// The last tick that found so.
     used_at: Millis,
     counts: counts::Counts,
+    losses: LossCounter,
 }
 
 impl Gate {
     /// The serving path.
     pub fn admit_if_wide_open(&mut self, id: StreamId) -> Option<Side> {
         self.is_wide_open.then(|| {
-            self.active.insert(id, self.state.side);
+            self.active.insert(id, self.state.side, 0);
             self.state.side
         })
     }
@@ -70,8 +79,11 @@ impl Gate {
     pub fn obey(&mut self, state: InstanceState, config: &Config, now: Millis) {
         self.state = state;
         self.other_share = state.other_share(config.warmup.as_ref().map_or(0, |warmup| warmup.duration.0), now);
-        self.is_wide_open =
-            state.phase() == Phase::Serving && self.other_share == 0 && self.kept_share(config, now) == 100;
+        self.losses.follow(state.account);
+        self.is_wide_open = state.phase() == Phase::Serving
+            && !state.orders.awaits_restart
+            && self.other_share == 0
+            && self.kept_share(config, now) == 100;
         self.counts.bring_up_to_date(&state, config.drain.timeout, now);
     }
 
@@ -90,16 +102,20 @@ impl Gate {
 
     /// Whether the next tick has work that should not wait.
     pub fn is_behind(&self) -> bool {
-        self.state != self.settled_state || self.has_to_inspect()
+        self.state != self.settled_state || self.wants_tick()
     }
 
-    pub fn has_to_inspect(&self) -> bool {
-        self.active.has_to_inspect()
+    /// Whether a reply, or the end of a stream, has left such work.
+    pub fn wants_tick(&self) -> bool {
+        self.has_room || self.losses.has_to_publish() || (self.active.has_to_inspect() && self.state.is_in_round())
     }
 
     /// When a stalled request or a long stream is next due.
     pub fn next_due(&self) -> Option<Millis> {
-        self.stalled.next_due.into_iter().chain(self.active.next_closing()).min()
+        [self.stalled.next_due, self.active.next_due(), self.slow_start.as_ref().map(SlowStart::next_due)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn on_request(
@@ -112,18 +128,25 @@ impl Gate {
     ) -> Verdict {
         let origin = Origin::of(request, config);
         if origin.is_check {
-            return if self.state.phase() == Phase::Serving { self.admit(id) } else { self.refusal() };
+            return if self.state.phase() == Phase::Serving { self.admit(id, step.now) } else { self.refusal() };
         }
+        // A load balancer goes on polling whatever the registry says, and loses nothing by a refusal.
+        let is_health_check =
+            (self.state.is_departing() || self.state.account.is_open) && is_health_check(request, config);
+        let outlives_refusal = origin.is_to_be_refused(config);
+        let outlives_unreachable = outlives_refusal || origin.first_seen.is_some();
+        self.losses
+            .mark(id, Marks { is_exempt: is_health_check, outlives_refusal, outlives_unreachable, ..Marks::default() });
         let is_new = origin.hops == 0 && origin.first_seen.is_none();
         if is_new && siblings.warm && self.is_excess(config, step.now) && fits_warmup_buffer(request) {
             // In flight, because its route falls back to the app when no sibling takes it.
-            self.admit(id);
+            self.admit(id, step.now);
             return self.counted(Verdict::Relay(WARMUP), step);
         }
         let verdict = self.judge(id, origin, siblings, config, step.now);
+        self.note_loss(id, &verdict);
         if self.state.is_departing() {
-            // A load balancer goes on polling whatever the registry says, and loses nothing by a refusal.
-            if is_health_check(request, config) {
+            if is_health_check {
                 return verdict;
             }
             if origin.first_seen.is_none() {
@@ -144,56 +167,62 @@ impl Gate {
     /// Takes back a stall that is past the limit.
     pub fn reject_stalled(&mut self, id: StreamId, step: &mut Step) -> Verdict {
         self.stalled.remove(id);
+        self.losses.on_refusal(id);
         self.counted(self.refusal(), step)
     }
 
     /// Says whether the reply is to be marked as coming from a leaving instance.
     pub fn on_reply(&mut self, id: StreamId, reply: &dyn ReplyHead, config: &Config) -> bool {
-        let inspects = !self.is_wide_open || config.drain.inspect_replies;
-        if !self.active.on_reply(id, || inspects && reply.is_event_stream()) {
+        self.losses.on_reply(id);
+        let Some(side) = self.active.on_reply(id, || reply.kind()) else {
+            if self.is_last_look_at_relay(id, config) && self.losses.counts(id) && reply.is_refusal() {
+                self.losses.on_refusal(id);
+            }
             return false;
+        };
+        if let Some(slow_start) = &mut self.slow_start {
+            self.has_room |= slow_start.on_reply(id);
         }
-        self.counts.note_reply(self.active.side_of(id).unwrap_or_default(), || reply.is_from_app());
+        self.counts.note_reply(side, || reply.is_from_app());
         self.state.phase() == Phase::Leaving
     }
 
-    /// Says whether to report at once: a closed gate is now empty, or a stalled request has freed its place.
-    pub fn on_stream_end(&mut self, id: StreamId) -> bool {
+    /// Says whether to report at once: somebody waits for this end, or a stalled request has freed its place.
+    pub fn on_stream_end(&mut self, id: StreamId, breakage: &dyn Fn() -> Option<Breakage>, config: &Config) -> bool {
         self.was_used = true;
         if !self.second_looks.is_empty() {
             self.second_looks.remove(&id);
         }
-        let side = self.active.side_of(id);
-        if let Some(progress) = self.active.remove(id) {
-            self.counts.undated_abandons += u64::from(progress == Progress::Unanswered);
-            let is_other_empty = self.state.is_emptying_other && self.active.len_at(self.state.side.other()) == 0;
-            return (self.state.is_closed() && self.active.len() == 0)
-                || (is_other_empty && side != Some(self.state.side));
+        let Some(stream) = self.active.remove(id) else {
+            let (at_sibling, was_stalled) = (self.is_last_look_at_relay(id, config), self.stalled.remove(id));
+            self.losses.on_end(id, None, at_sibling, was_stalled, breakage);
+            let was_last_relay = self.relaying.remove(&id) && self.relaying.is_empty();
+            return was_stalled || (was_last_relay && self.state.orders.stopping_since.is_some());
+        };
+        self.losses.on_end(id, Some(stream), false, false, breakage);
+        self.counts.undated_abandons += u64::from(stream.is_unanswered() && !stream.is_cut);
+        match self.state.is_emptying_other && stream.side != self.state.side {
+            true => self.active.len_at(stream.side) == 0,
+            false => self.state.is_closed() && self.active.len() == self.active.long.total(),
         }
-        self.relaying.remove(&id);
-        self.stalled.remove(id)
     }
 
-    pub fn tick(
-        &mut self,
-        siblings: Siblings,
-        config: &Config,
-        is_long_stream: &dyn Fn(StreamId) -> bool,
-        step: &mut Step,
-    ) {
-        self.settled_state = self.state;
+    pub fn tick(&mut self, siblings: Siblings, config: &Config, facts: &dyn StreamFacts, step: &mut Step) {
+        (self.settled_state, self.has_room) = (self.state, false);
         if std::mem::take(&mut self.was_used) {
             self.used_at = step.now;
         }
         self.release_stalled(siblings, config, step);
-        let cut = self.active.close_due(&self.state, &config.drain, is_long_stream, step);
-        for id in &cut {
+        for (id, is_long) in self.active.tick(&self.state, &config.drain, facts, step) {
             self.counts.note_cut(step);
-            step.decide(*id, Verdict::Reset);
+            self.losses.on_cut(id, is_long);
+            step.decide(id, Verdict::Reset);
         }
+        self.losses.publish(step);
     }
 
     pub fn inherit_counts(&mut self, report: Report) {
+        self.losses.inherit(report.losses);
         self.counts.inherit(report);
     }
 
@@ -204,9 +233,24 @@ impl Gate {
             epoch: self.state.epoch,
             in_flight: self.active.len(),
             in_second: self.active.len_at(Side::Second),
+            long_streams: self.active.long,
+            oldest_request_at: self.state.orders.awaits_restart.then(|| self.active.oldest_request_at()).flatten(),
+            losses: self.losses.report(),
             stalled: self.stalled.len(),
             relaying: self.relaying.len().saturating_sub(self.second_looks.len()),
             ..self.counts.report()
+        }
+    }
+
+    fn is_last_look_at_relay(&self, id: StreamId, config: &Config) -> bool {
+        !config.relay.second_look.0 && self.relaying.contains(&id)
+    }
+
+    fn note_loss(&mut self, id: StreamId, verdict: &Verdict) {
+        match verdict {
+            Verdict::Hold => self.losses.on_stall(id),
+            Verdict::Reset | Verdict::Answer(_) => self.losses.on_refusal(id),
+            Verdict::Pass | Verdict::Relay(_) => {}
         }
     }
 
@@ -247,13 +291,26 @@ impl Gate {
     /// A request stays stalled through closed phases, whatever they do to new ones: it waits for the restart.
     fn release_stalled(&mut self, siblings: Siblings, config: &Config, step: &mut Step) {
         let (action, mut stalled) = (self.action(config), std::mem::take(&mut self.stalled));
-        let judge = |id, stalled: &_| self.release(id, stalled, action, siblings, config, step.now);
+        let (mut slow_start, now) = (self.slow_start.take().unwrap_or_default(), step.now);
+        let mut room = slow_start.room(now);
+        let judge = |id, stalled: &Stalled| {
+            if action == Action::Pass {
+                room = room.checked_sub(1).or((now > stalled.until).then_some(0))?;
+                slow_start.on_release(id, now);
+            }
+            self.release(id, stalled, action, siblings, config, now)
+        };
         for (id, Stalled { counts_as_relayed, .. }, verdict) in stalled.release(judge, step.now) {
             if counts_as_relayed || !matches!(verdict, Verdict::Relay(_)) {
                 self.counts.note_verdict(&verdict, self.state.phase(), step);
             }
+            if config.relay.second_look.0 && self.relaying.contains(&id) {
+                self.losses.hand_on(id);
+            }
+            self.note_loss(id, &verdict);
             step.decide(id, verdict);
         }
+        self.slow_start = (action == Action::Pass && stalled.len() > 0).then_some(slow_start);
         self.stalled = stalled;
     }
 
@@ -269,9 +326,11 @@ impl Gate {
     ) -> Option<Verdict> {
         let can_relay = action == Action::Relay && siblings.any;
         match action {
-            Action::Pass => Some(self.admit(id)),
+            Action::Pass => Some(self.admit(id, now)),
             _ if now > *until || (can_relay && origin.is_to_be_refused(config)) => Some(self.refusal()),
             _ if can_relay && now >= *relays_from => Some(self.relay(id, *origin)),
+            // Envoy's end would close its connection, which is no answer that a caller may retry.
+            _ if self.state.orders.stopping_since.is_some() => Some(self.refusal()),
             _ => None,
         }
     }
@@ -288,10 +347,10 @@ impl Gate {
         credit < 100
     }
 
-    fn admit(&mut self, id: StreamId) -> Verdict {
+    fn admit(&mut self, id: StreamId, now: Millis) -> Verdict {
         let credit = self.other_credit + self.other_share;
         self.other_credit = credit % 100;
-        self.active.insert(id, if credit < 100 { self.state.side } else { self.state.side.other() });
+        self.active.insert(id, if credit < 100 { self.state.side } else { self.state.side.other() }, now);
         Verdict::Pass
     }
 
@@ -305,7 +364,7 @@ impl Gate {
 
     fn refusal(&self) -> Verdict {
         let phase = self.state.phase().name();
-        let headers = vec![("retry-after", "1"), ("x-lameduck-refused", phase)];
+        let headers = vec![("retry-after", "1"), (REFUSED_HEADER, phase)];
         Verdict::Answer(Answer { status: 503, headers, body: format!("this instance is {phase}; try another\n") })
     }
 

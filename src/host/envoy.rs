@@ -6,11 +6,13 @@ use proxy_wasm::types::MapType;
 use super::wasi;
 use crate::Millis;
 use crate::config::Surroundings;
-use crate::http::{ReplyHead, Request, StreamId};
+use crate::http::{Breakage, REFUSED_HEADER, ReplyHead, ReplyKind, Request, StreamFacts, StreamId};
 use crate::shared::Store;
 
-/// Routes whose names begin so carry long streams.
-const STREAM_ROUTE: &[u8] = b"lameduck_stream";
+/// Envoy's response flags UH and UF.
+const UNREACHABLE: u64 = 1 << 1 | 1 << 5;
+/// UR, UC and UPE.
+const BROKEN: u64 = 1 << 4 | 1 << 6 | 1 << 23;
 
 /// As a [`Request`] or a [`ReplyHead`], it is the one whose callback is running.
 pub struct Envoy;
@@ -73,15 +75,29 @@ impl Request for Envoy {
 }
 
 impl ReplyHead for Envoy {
-    fn is_event_stream(&self) -> bool {
-        let content_type = header(MapType::HttpResponseHeaders, "content-type").unwrap_or_default();
-        content_type.to_ascii_lowercase().starts_with("text/event-stream")
+    /// Every reply pays for this, and most need only the first header.
+    fn kind(&self) -> ReplyKind {
+        // Some servers give a 101 the length 0.
+        if reply_header("content-length").is_some_and(|length| length != b"0") {
+            return ReplyKind::Plain;
+        }
+        let content_type = reply_header("content-type").unwrap_or_default();
+        let is = |name: &[u8]| content_type.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
+        match () {
+            () if is(b"text/event-stream") => ReplyKind::EventStream,
+            () if is(b"application/grpc") => ReplyKind::Grpc,
+            () => ReplyKind::Unsized,
+        }
     }
 
     /// The way to a sibling leads through an internal listener.
     fn is_from_app(&self) -> bool {
         property(&["response", "code_details"]).is_some_and(|details| details == b"via_upstream")
             && !property(&["upstream", "address"]).is_some_and(|address| address.starts_with(b"envoy://"))
+    }
+
+    fn is_refusal(&self) -> bool {
+        reply_header(REFUSED_HEADER).is_some()
     }
 }
 
@@ -95,11 +111,26 @@ pub fn header(map: MapType, name: &str) -> Option<String> {
     hostcalls::get_map_value_bytes(map, name).ok().flatten().map(text)
 }
 
-/// Headers are gone once they have passed, so a stream in flight shows only its reply's status and its route.
-pub fn is_long_stream(id: StreamId) -> bool {
-    hostcalls::set_effective_context(id).is_ok()
-        && (property(&["response", "code"]).is_some_and(|code| code == 101_u64.to_le_bytes())
-            || property(&["xds", "route_name"]).is_some_and(|name| name.starts_with(STREAM_ROUTE)))
+fn reply_header(name: &str) -> Option<Vec<u8>> {
+    hostcalls::get_map_value_bytes(MapType::HttpResponseHeaders, name).ok().flatten().filter(|value| !value.is_empty())
+}
+
+impl StreamFacts for Envoy {
+    fn is_upgraded(&self, id: StreamId) -> bool {
+        hostcalls::set_effective_context(id).is_ok() && number(&["response", "code"]) == Some(101)
+    }
+}
+
+/// Of the stream that is ending.
+pub fn breakage() -> Option<Breakage> {
+    match number(&["response", "flags"])? {
+        flags if flags & UNREACHABLE != 0 => Some(Breakage::Unreachable),
+        flags => (flags & BROKEN != 0).then_some(Breakage::Broken),
+    }
+}
+
+fn number(path: &[&str]) -> Option<u64> {
+    property(path)?.try_into().ok().map(u64::from_le_bytes)
 }
 
 fn property(path: &[&str]) -> Option<Vec<u8>> {

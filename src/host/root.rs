@@ -6,7 +6,7 @@ use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::ContextType;
 
 use super::driver::Driver;
-use super::envoy::{Envoy, is_long_stream, take_notification};
+use super::envoy::{Envoy, take_notification};
 use super::protobuf::struct_to_json;
 use super::stream::Stream;
 use super::wasi;
@@ -70,7 +70,7 @@ impl RootContext for Root {
 
     fn on_tick(&mut self) {
         if let Some(driver) = &self.driver {
-            driver.with_node(|node| node.tick(wasi::now(), &is_long_stream));
+            driver.with_node(|node| node.tick(wasi::now(), &Envoy));
             driver.carry_out_effects();
         }
     }

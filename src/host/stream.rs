@@ -7,7 +7,7 @@ use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, MapType};
 
 use super::driver::Driver;
-use super::envoy::Envoy;
+use super::envoy::{Envoy, breakage};
 
 pub struct Stream {
     pub id: u32,
@@ -38,7 +38,7 @@ impl HttpContext for Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         if let Some(driver) = &self.driver {
-            driver.with_node(|node| node.on_stream_end(self.id));
+            driver.with_node(|node| node.on_stream_end(self.id, &breakage));
         }
     }
 }

@@ -3,7 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Millis;
-use crate::status::DrainOutcome;
+use crate::status::{DrainOutcome, LeftToApp};
+
+/// Kept back from a deadline, for the news to reach the gates and the answer its caller.
+const ANSWER_TIME: Millis = 100;
+/// For the refusals of the stalled requests to reach their callers.
+pub(super) const REFUSAL_TIME: Millis = 250;
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -14,13 +19,57 @@ pub(crate) struct Departure {
     pub by_trigger: bool,
     /// The app restarts in place, so nothing waits for a removal or for callers.
     pub is_for_restart: bool,
-    /// It began in an Envoy that has ended, and whose callers are unaccounted for.
-    pub has_lost_proxy: bool,
+    /// In a restart, nobody takes the requests meanwhile.
+    pub is_alone: bool,
+    /// When the requests that were there before that restart had all ended.
+    pub first_requests_ended_at: Option<Millis>,
+    /// Since when requests wait at its closed gate.
+    pub stalls_since: Option<Millis>,
+    /// Whether somebody has asked when the proxy may stop.
+    pub ends_proxy: bool,
+    /// Set by `within`: the latest end of the wait for callers, of the drain, and of the stay for late callers.
+    wait_by: Option<Millis>,
+    app_by: Option<Millis>,
+    proxy_by: Option<Millis>,
+    /// The number of the account that has its losses.
+    pub account: u64,
+    /// Callers have lost something, or it began in an Envoy that has ended.
+    pub is_lossy: bool,
+    pub left_to_app: Option<LeftToApp>,
     pub removed_at: Option<Millis>,
     pub outcome: Option<DrainOutcome>,
 }
 
 impl Departure {
+    pub(super) fn asked(asked_at: Option<Millis>) -> Self {
+        Self { asked_at, ..Self::default() }
+    }
+
+    /// Fits a milestone into `span`. A third of that is kept for the requests in flight.
+    pub(super) fn fit(&mut self, span: Millis, is_for_proxy: bool, drain_timeout: Millis, now: Millis) {
+        let shorten = |deadline: &mut Option<Millis>, left: Millis| {
+            *deadline = Some(deadline.unwrap_or(Millis::MAX).min(now + left))
+        };
+        let span = span.saturating_sub(ANSWER_TIME + if is_for_proxy { REFUSAL_TIME } else { 0 });
+        if is_for_proxy {
+            shorten(&mut self.proxy_by, span);
+        }
+        shorten(&mut self.app_by, span);
+        shorten(&mut self.wait_by, span - drain_timeout.min(span / 3));
+    }
+
+    pub(super) fn must_close(&self, now: Millis) -> bool {
+        self.wait_by.is_some_and(|deadline| now >= deadline)
+    }
+
+    pub(super) fn must_release_app(&self, now: Millis) -> bool {
+        self.app_by.is_some_and(|deadline| now >= deadline)
+    }
+
+    pub(super) fn must_release_proxy(&self, now: Millis) -> bool {
+        self.proxy_by.is_some_and(|deadline| now >= deadline)
+    }
+
     /// Whether a drain was asked at least `span` ago.
     pub(super) fn has_taken(&self, span: Millis, now: Millis) -> bool {
         self.asked_at.is_some_and(|asked_at| now >= asked_at + span)
@@ -34,7 +83,7 @@ impl Departure {
 
     /// The least that is left of the wait for callers, if a drain was asked.
     pub(super) fn wait_left(&self, min_wait: Millis, max_wait: Millis, now: Millis) -> Option<Millis> {
-        let latest = self.asked_at? + max_wait;
+        let latest = (self.asked_at? + max_wait).min(self.wait_by.unwrap_or(Millis::MAX));
         Some(latest.min(self.removed_at.unwrap_or(now) + min_wait).saturating_sub(now))
     }
 }

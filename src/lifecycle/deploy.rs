@@ -13,6 +13,8 @@ use crate::{Millis, SECOND};
 
 /// An abort may cross the news of `retired`. A later one is not about this deploy, whose old app is gone.
 const ABORTABLE_FOR: Millis = 10 * SECOND;
+/// For this long after its end, the shutdown of the app that is given up may still break requests.
+const ACCOUNTED_FOR: Millis = 60 * SECOND;
 
 /// The state machine knows the app that serves. This knows the other one.
 #[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
@@ -38,6 +40,7 @@ impl Deploy {
     pub(super) fn begin(machine: &mut StateMachine, step: &mut Step) -> Self {
         let state = machine.state();
         let mut deploy = Self { old: state.side, round: state.round, other_probe: Probe::eager(), ..Self::default() };
+        machine.open_account();
         deploy.enter(DeployStage::Probing, "POST /deploy", machine, step);
         machine.hooks.on_enter(Phase::Starting, Some(deploy.old.other()));
         deploy
@@ -45,6 +48,10 @@ impl Deploy {
 
     pub fn is_under_way(&self) -> bool {
         !matches!(self.stage, DeployStage::Retired | DeployStage::Reverted)
+    }
+
+    pub(super) fn keeps_account_open(&self, round: u64, now: Millis) -> bool {
+        round == self.round && (self.is_under_way() || now < self.since + ACCOUNTED_FOR)
     }
 
     pub(super) fn is_probing(&self) -> bool {

@@ -1,16 +1,18 @@
 //! Judges a drain by the gates' reports: when its wait is over, when it is empty, and when the app and the proxy may stop.
 
-use super::departure::Departure;
+use super::departure::{Departure, REFUSAL_TIME};
 use super::machine::StateMachine;
 use crate::config::{PROXY_QUIET, Span, Wait};
 use crate::phase::Phase;
-use crate::shared::{Lease, Reports};
+use crate::shared::{Lease, Report, Reports};
 use crate::status::DrainOutcome;
 use crate::{Millis, SECOND};
 
 /// How long live gates get to cut their requests. They need a few ticks, but this must also outlast any pause
 /// that is too short for the lease to show it.
 const CUT_GRACE: Millis = 3 * SECOND;
+/// How long a restart lets others wait for what is still in the app. With the ticks that follow, it stays under 1 s.
+const LAST_MOMENT: Millis = 750;
 
 /// The departure under way, at one moment.
 pub(super) struct Drain<'a> {
@@ -24,6 +26,8 @@ pub(super) struct Drain<'a> {
 pub(super) enum Decision {
     Cut,
     End(DrainOutcome, &'static str),
+    /// End it with requests in the app, for this reason.
+    Leave(DrainOutcome, &'static str),
 }
 
 impl<'a> Drain<'a> {
@@ -46,6 +50,9 @@ impl<'a> Drain<'a> {
         if self.machine.app_has_exited() {
             return Some("the app has exited".into());
         }
+        if self.departure.must_close(self.now) {
+            return Some("the drain must end in the time that it was given".into());
+        }
         let is_quiet = self.is_quiet_for(wait.quiet, reports);
         let max_wait = Span(self.machine.settings.max_wait);
         match self.departure.removed_at {
@@ -60,23 +67,46 @@ impl<'a> Drain<'a> {
     /// `old_process` is `None` while the Envoy that a hot restart replaces may still have requests in the app.
     pub fn decide(&self, timeout: Millis, old_process: Option<DrainOutcome>, reports: &Reports) -> Option<Decision> {
         let (state, now) = (self.machine.state(), self.now);
-        let timeout_at = state.since + timeout;
+        let Departure { is_alone, since, stalls_since, .. } = *self.departure;
+        let timeout_at =
+            if is_alone { (since + timeout).max(state.since + LAST_MOMENT) } else { state.since + timeout };
         // Only a gate that has reported its closing has a count that is up to date.
-        let has_requests = reports.live().any(|report| report.epoch >= state.epoch && report.in_flight > 0);
-        if has_requests && state.cutting_since.is_none() && now >= timeout_at {
+        let has_requests = reports.live().any(|report| report.epoch >= state.epoch && report.plain_requests() > 0);
+        let is_closed = reports.all_obey(state.epoch, self.lease.patience(timeout, now), |_| true);
+        let may_leave = has_requests && is_closed && state.cutting_since.is_none() && self.removal_and_hooks_are_over();
+        let has_held_enough = now >= stalls_since.map_or(timeout_at, |since| timeout_at.min(since + LAST_MOMENT));
+        if may_leave && is_alone && has_held_enough && old_process.is_some() && self.lease.is_steady(now) {
+            return Some(Decision::Leave(
+                DrainOutcome::Clean,
+                "the restart cannot wait for the requests that came last",
+            ));
+        }
+        let is_out_of_time = self.departure.must_release_app(now);
+        if may_leave && is_out_of_time {
+            return Some(Decision::Leave(DrainOutcome::Clean, "the time that the drain was given is over"));
+        }
+        if has_requests && state.cutting_since.is_none() && now >= timeout_at && !(is_alone && is_closed) {
             return Some(Decision::Cut);
         }
-        let is_empty = |patience| reports.is_empty_at(state.epoch, patience) && old_process.is_some();
+        // A gRPC stream may end by itself, so it gets the time of a request for as long as nobody waits for that.
+        let nobody_waits = self.machine.settings.sibling_takes_over || reports.total(|report| report.stalled) == 0;
+        let awaits_grpc = nobody_waits && !is_alone && !is_out_of_time && now < timeout_at;
+        let is_done = |gate: &Report| gate.plain_requests() == 0 && !(awaits_grpc && gate.long_streams.grpc > 0);
+        let is_empty = |patience| reports.all_obey(state.epoch, patience, is_done) && old_process.is_some();
         let grace = if is_empty(0) { 0 } else { CUT_GRACE };
         let gives_up = self.lease.is_steady(now) && now >= state.cutting_since.unwrap_or(timeout_at) + grace;
         let was_cut = state.cutting_since.is_some() || old_process == Some(DrainOutcome::Timeout);
         match is_empty(self.lease.patience(timeout, now)) {
             _ if !self.removal_and_hooks_are_over() => None,
             true if was_cut => Some(Decision::End(DrainOutcome::Timeout, "drain.timeout cut the requests in flight")),
-            true => Some(Decision::End(DrainOutcome::Clean, "nothing is in flight")),
+            true => Some(Decision::End(DrainOutcome::Clean, "no request is in flight")),
             false if gives_up => {
                 Some(Decision::End(DrainOutcome::Timeout, "drain.timeout ran out with a worker silent"))
             }
+            false if is_out_of_time => Some(Decision::Leave(
+                DrainOutcome::Timeout,
+                "the time that the drain was given ran out with requests unknown",
+            )),
             false => None,
         }
     }
@@ -85,24 +115,39 @@ impl<'a> Drain<'a> {
         self.machine.state().phase() == Phase::Drained && self.removal_and_hooks_are_over()
     }
 
+    /// Once that was asked, it also takes that every stalled request has its answer.
     pub fn proxy_may_stop(&self, reports: &Reports) -> bool {
+        let state = self.machine.state();
+        let Some(since) = state.orders.stopping_since else {
+            return !self.departure.ends_proxy && self.is_proxy_spare(reports);
+        };
+        // A refusal at the second look has yet to pass the first, which counts as relaying.
+        let has_refused = |gate: &Report| gate.stalled == 0 && (gate.relaying == 0 || self.now >= since + REFUSAL_TIME);
+        (reports.all_obey(state.epoch, 0, has_refused) && self.is_proxy_spare(reports))
+            || (self.now >= since + REFUSAL_TIME && self.departure.must_release_proxy(self.now))
+    }
+
+    /// Whether there is nobody left for the proxy to stay for, or no time.
+    pub fn is_proxy_spare(&self, reports: &Reports) -> bool {
         let Self { machine, departure, now, .. } = *self;
         if !self.app_may_stop() || departure.is_for_restart {
             return false;
         }
         let has_lingered =
             departure.removed_at.is_some() && machine.exposure.has_lingered(machine.settings.linger, now);
-        let is_idle =
-            reports.total(|report| report.relaying + report.stalled) == 0 && self.is_quiet_for(PROXY_QUIET, reports);
+        let is_idle = reports.total(|report| report.in_flight + report.relaying + report.stalled) == 0
+            && self.is_quiet_for(PROXY_QUIET, reports);
         // With neither an app nor a sibling, lingering would only put the next start off.
         let serves_nobody = machine.app_has_exited() && !machine.settings.has_sibling;
-        (has_lingered && is_idle) || serves_nobody || departure.has_taken(machine.settings.proxy_budget, now)
+        let is_out_of_time =
+            departure.has_taken(machine.settings.proxy_budget, now) || departure.must_release_proxy(now);
+        (has_lingered && is_idle) || serves_nobody || is_out_of_time
     }
 
     fn removal_and_hooks_are_over(&self) -> bool {
         let Self { machine, departure, now, .. } = *self;
-        departure.removal_is_over(machine.settings.max_wait, now)
-            && (machine.hooks.is_idle() || departure.has_taken(machine.settings.budget, now))
+        let hooks_are_over = machine.hooks.is_idle() || departure.has_taken(machine.settings.budget, now);
+        (departure.removal_is_over(machine.settings.max_wait, now) && hooks_are_over) || departure.must_release_app(now)
     }
 
     /// Just after a pause of the process nothing counts as quiet, because callers have had no time to get through.

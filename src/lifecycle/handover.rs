@@ -12,7 +12,7 @@ use crate::effect::Ticket;
 use crate::http::{Answer, Call, CallResult, REPLY_LIMIT, succeeded};
 use crate::phase::AppState;
 use crate::shared::{InstanceState, Reports};
-use crate::status::{DrainOutcome, OldProxy};
+use crate::status::{DrainOutcome, Losses, OldProxy};
 use crate::step::{LastError, Pending, Step};
 use crate::{Millis, SECOND};
 
@@ -67,6 +67,8 @@ struct ProcessReport {
     cold_at: Millis,
     /// The round that it has followed to the end.
     drained: Option<(u64, DrainOutcome)>,
+    /// What its callers have lost in the round that it follows.
+    lost: Option<(u64, Losses)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -97,6 +99,11 @@ impl Handover {
             requests: old.in_flight.saturating_add(old.held).saturating_sub(old.streams),
             streams: old.streams,
         })
+    }
+
+    pub(super) fn losses_in_old_process(&self, round: u64) -> Losses {
+        let lost = self.predecessor.as_ref().and_then(|(_, old)| old.lost);
+        lost.filter(|(followed, _)| *followed == round).map(|(_, losses)| losses).unwrap_or_default()
     }
 
     /// `POST /handover/expect`.
@@ -189,10 +196,11 @@ impl Handover {
             born,
             has_yielded: self.is_replaced && !is_calling_registry,
             in_flight: reports.total(|report| report.in_flight),
-            streams: reports.total(|report| report.streams),
+            streams: reports.total(|report| report.long_streams.total()),
             held: reports.total(|report| report.stalled + report.relaying),
             is_ready: state.app == AppState::Ready,
             cold_at: state.cold_at,
+            lost: self.followed_round.map(|round| (round, reports.losses(state.account.number))),
             drained: self.followed_round.zip(outcome),
         };
         let prefix = rules.prefix.as_ref().map_or("", |prefix| prefix.0.trim_end_matches('/'));

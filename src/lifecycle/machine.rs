@@ -13,8 +13,8 @@ use crate::config::TakesOver;
 use crate::effect::Effect;
 use crate::metrics::Gauge;
 use crate::phase::{AppState, DepartureStage, Phase};
-use crate::shared::InstanceState;
-use crate::status::{DrainOutcome, Losses};
+use crate::shared::{Account, InstanceState, Orders};
+use crate::status::{DrainOutcome, LeftToApp, Losses};
 use crate::step::Step;
 
 /// It owns the probe and the hooks, because each change of phase resets the one and queues the others.
@@ -33,7 +33,7 @@ pub(crate) struct StateMachine {
     pub probe: Probe,
     pub hooks: HookQueue,
     pub proxy_restarts: u64,
-    /// Counted by an earlier Envoy.
+    /// What an earlier Envoy has counted in this account.
     pub earlier_losses: Losses,
 }
 
@@ -48,7 +48,11 @@ impl StateMachine {
     }
 
     pub(super) fn current_departure(&self) -> Option<&Departure> {
-        self.departure.as_ref().filter(|_| self.state.is_departing())
+        self.departure.as_ref().filter(|_| self.state.is_in_round())
+    }
+
+    pub(super) fn departure_mut(&mut self) -> Option<&mut Departure> {
+        self.departure.as_mut()
     }
 
     pub(super) fn app_has_exited(&self) -> bool {
@@ -58,7 +62,7 @@ impl StateMachine {
     /// Whether a drain was asked and has not ended, its hooks included.
     pub(super) fn is_draining(&self) -> bool {
         match self.state.departure {
-            DepartureStage::Staying => false,
+            DepartureStage::Staying => self.state.orders.awaits_restart,
             DepartureStage::Leaving => self.departure.as_ref().is_some_and(|departure| departure.asked_at.is_some()),
             DepartureStage::Draining => true,
             DepartureStage::Drained => !self.hooks.is_idle(),
@@ -74,8 +78,7 @@ impl StateMachine {
 
     /// In place of [`Self::start`]. The hooks of that phase have run in the earlier Envoy.
     pub(super) fn take_over(&mut self, earlier: &TakesOver, step: &mut Step) {
-        (self.state.side, self.proxy_restarts, self.earlier_losses) =
-            (earlier.app, earlier.proxy_restarts, earlier.losses);
+        (self.state.side, self.proxy_restarts) = (earlier.app, earlier.proxy_restarts);
         let (app, stage) = match earlier.phase {
             Phase::Starting => (AppState::Starting, DepartureStage::Staying),
             Phase::Serving => (AppState::Ready, DepartureStage::Staying),
@@ -89,18 +92,17 @@ impl StateMachine {
         }
         const CAUSE: &str = "it takes over from another Envoy";
         if stage == DepartureStage::Staying {
+            self.open_account();
             self.change_state(app, stage, CAUSE, step);
         } else {
-            let departure = Departure {
-                asked_at: (stage != DepartureStage::Leaving || earlier.is_drain_asked).then_some(step.now),
-                outcome: (stage == DepartureStage::Drained).then_some(DrainOutcome::Clean),
-                has_lost_proxy: earlier.proxy_restarts > 0,
-                ..Departure::default()
-            };
+            let mut departure =
+                Departure::asked((stage != DepartureStage::Leaving || earlier.is_drain_asked).then_some(step.now));
+            departure.outcome = (stage == DepartureStage::Drained).then_some(DrainOutcome::Clean);
+            departure.is_lossy = earlier.proxy_restarts > 0;
             self.state.app = app;
             self.depart(stage, departure, CAUSE, step);
         }
-        self.hooks = HookQueue::default();
+        (self.hooks, self.earlier_losses) = (HookQueue::default(), earlier.losses);
     }
 
     /// The old process of a hot restart stands before the same app, which is no colder for having a new Envoy.
@@ -164,21 +166,44 @@ impl StateMachine {
         match self.current_departure() {
             Some(departure) if departure.is_for_restart => {}
             None if self.settings.stall_timeout.is_some() => {
-                let is_listed = self.state.phase() == Phase::Serving || self.exposure.stays_listed();
-                self.exposure.set_stays_listed(is_listed && has_registry);
-                self.close_at_once(CAUSE, step);
+                let mut departure = Departure::asked(Some(step.now));
+                (departure.is_for_restart, departure.is_alone) = (true, !self.settings.sibling_takes_over);
+                let keeps_gate_open = departure.is_alone && self.state.phase() == Phase::Serving;
+                self.begin_round(departure, step.now);
+                if keeps_gate_open {
+                    (self.state.orders.awaits_restart, self.state.epoch) = (true, self.state.epoch + 1);
+                } else {
+                    self.close_for_restart(has_registry, CAUSE, step);
+                }
             }
             _ => self.drain(CAUSE, step),
         }
     }
 
+    pub(super) fn close_for_restart(&mut self, has_registry: bool, cause: &str, step: &mut Step) {
+        let is_listed = self.state.phase() == Phase::Serving || self.exposure.stays_listed();
+        self.exposure.set_stays_listed(is_listed && has_registry);
+        self.change_state(self.state.app, DepartureStage::Draining, cause, step);
+    }
+
     pub(super) fn close_at_once(&mut self, cause: &str, step: &mut Step) {
-        let departure = Departure { asked_at: Some(step.now), is_for_restart: true, ..Departure::default() };
+        let mut departure = Departure::asked(Some(step.now));
+        departure.is_for_restart = true;
         self.depart(DepartureStage::Draining, departure, cause, step);
     }
 
+    /// What the caller of a drain waits for, and for how long at most.
+    pub fn set_milestone(&mut self, is_proxy: bool, within: Option<Millis>, now: Millis) {
+        if let Some(departure) = &mut self.departure {
+            departure.ends_proxy |= is_proxy;
+            within.into_iter().for_each(|span| departure.fit(span, is_proxy, self.settings.drain_timeout, now));
+        }
+    }
+
     pub fn resume(&mut self, cause: &str, step: &mut Step) {
-        if self.state.is_departing() {
+        if std::mem::take(&mut self.state.orders.awaits_restart) {
+            (self.departure, self.state.epoch) = (None, self.state.epoch + 1);
+        } else if self.state.is_departing() {
             // A finished departure stays in the status, for whoever asks what the last deploy did.
             self.departure.take_if(|departure| departure.outcome.is_none());
             self.app_has_exited = false;
@@ -192,7 +217,7 @@ impl StateMachine {
     pub(super) fn on_trigger(&mut self, is_set: bool, step: &mut Step) {
         if is_set {
             // Clearing the flag must not undo a departure that somebody else asked for.
-            let is_first = !self.state.is_departing();
+            let is_first = !self.state.is_in_round();
             self.drain("the trigger flag is set", step);
             self.departure.iter_mut().for_each(|departure| departure.by_trigger |= is_first);
         } else if self.current_departure().is_some_and(|departure| departure.by_trigger) {
@@ -222,14 +247,35 @@ impl StateMachine {
         self.state.cutting_since = Some(now);
     }
 
-    pub(super) fn end_drain(&mut self, outcome: DrainOutcome, cause: &str, step: &mut Step) {
+    pub(super) fn end_drain(&mut self, outcome: DrainOutcome, cause: &str, left: LeftToApp, step: &mut Step) {
         if let Some(departure) = &mut self.departure {
-            departure.outcome = Some(outcome);
+            (departure.outcome, departure.left_to_app) =
+                (Some(outcome), (left != LeftToApp::default()).then_some(left));
             let duration = departure.asked_at.map_or(0, |asked_at| step.now.saturating_sub(asked_at));
             step.effects.push(Effect::Gauge(Gauge::DrainDuration, duration));
         }
         self.limit_listing(step.now);
         self.change_state(self.state.app, DepartureStage::Drained, cause, step);
+        if left != LeftToApp::default() {
+            step.log(Level::Info, format!("left to the app's own shutdown: {left}"));
+        }
+    }
+
+    pub(super) fn spare_requests(&mut self) {
+        self.state.orders.spares_requests = true;
+    }
+
+    pub(super) fn stop_stalling(&mut self, now: Millis) {
+        (self.state.orders.stopping_since, self.state.epoch) = (Some(now), self.state.epoch + 1);
+    }
+
+    pub(super) fn open_account(&mut self) {
+        self.state.account = Account { number: self.state.account.number + 1, is_open: true };
+        self.earlier_losses = Losses::default();
+    }
+
+    pub(super) fn close_account(&mut self) {
+        self.state.account.is_open = false;
     }
 
     /// A new stage of a deploy.
@@ -274,14 +320,23 @@ impl StateMachine {
         if !self.state.is_departing() {
             self.depart(first_stage, Departure::default(), cause, step);
         } else if let Some(departure) = self.departure.as_mut().filter(|departure| departure.is_for_restart) {
-            (departure.is_for_restart, departure.asked_at) = (false, Some(step.now));
+            (departure.is_for_restart, departure.is_alone, departure.asked_at) = (false, false, Some(step.now));
         }
     }
 
     fn depart(&mut self, stage: DepartureStage, departure: Departure, cause: &str, step: &mut Step) {
-        self.state.round += 1;
-        self.departure = Some(Departure { since: step.now, ..departure });
+        self.begin_round(departure, step.now);
         self.change_state(self.state.app, stage, cause, step);
+    }
+
+    fn begin_round(&mut self, mut departure: Departure, now: Millis) {
+        // Whoever waits for a restart that has yet to close the gate now waits for this.
+        if !self.state.orders.awaits_restart {
+            self.state.round += 1;
+            self.open_account();
+        }
+        (departure.since, departure.account) = (now, self.state.account.number);
+        self.departure = Some(departure);
     }
 
     /// The one place where either state changes.
@@ -294,6 +349,8 @@ impl StateMachine {
         let from = if before.epoch == 0 { "new" } else { before.phase().name() };
         step.log(Level::Info, format!("{from} -> {}: {cause}", phase.name()));
         (self.state.since, self.state.cutting_since) = (step.now, None);
+        let awaits_restart = before.orders.awaits_restart && departure == DepartureStage::Staying;
+        self.state.orders = Orders { awaits_restart, ..Orders::default() };
         // The drain that ends here may have overloaded the app; only a failure from now on shows a restart.
         self.probe.forget_outage();
         self.hooks.on_enter(phase, None);

@@ -11,9 +11,11 @@ mod entry;
 mod exposure;
 mod handover;
 mod hooks;
+mod loss_log;
 mod machine;
 mod probe;
 mod registration;
+mod restart;
 mod settings;
 mod siblings;
 mod trigger;
@@ -35,6 +37,7 @@ use crate::http::{Answer, CallResult};
 use crate::phase::{AppState, DepartureStage, Phase, Side};
 use crate::registry::{Listing, Presence, WarmupBy};
 use crate::shared::{COLDEST, InstanceState, Lease, Reports, SiblingList, Stored};
+use crate::status::{DrainOutcome, LeftToApp, Losses};
 use crate::step::Step;
 
 /// How often the leader ticks while it waits for something that has no exact time.
@@ -53,6 +56,7 @@ pub(crate) struct Lifecycle {
     pub registration: registration::Registration,
     /// The current or last one.
     pub deploy: Option<Deploy>,
+    loss_log: loss_log::LossLog,
 }
 
 impl Stored for Lifecycle {
@@ -94,6 +98,28 @@ impl Lifecycle {
         self.drain_at(now).is_some_and(|drain| drain.proxy_may_stop(reports))
     }
 
+    /// Of the current or last drain, restart or deploy.
+    pub fn losses(&self, reports: &Reports) -> Losses {
+        let state = self.state();
+        let counted = reports.losses(state.account.number).plus(self.machine.earlier_losses);
+        match self.machine.last_departure() {
+            Some(departure) if departure.account == state.account.number => {
+                counted.plus(self.handover.losses_in_old_process(state.round))
+            }
+            _ => counted,
+        }
+    }
+
+    /// Of the current or last drain.
+    pub fn outcome(&self, reports: &Reports) -> Option<DrainOutcome> {
+        let departure = self.machine.last_departure()?;
+        let has_losses = departure.account == self.state().account.number && !self.losses(reports).is_empty();
+        Some(match departure.outcome? {
+            DrainOutcome::Clean if departure.is_lossy || has_losses => DrainOutcome::Lossy,
+            outcome => outcome,
+        })
+    }
+
     pub fn set_ready(&mut self, step: &mut Step) {
         match self.deploy.as_mut().filter(|deploy| deploy.is_probing()) {
             Some(deploy) => deploy.on_other_ready(&mut self.machine, step),
@@ -116,6 +142,7 @@ impl Lifecycle {
         match self.phase() {
             _ if !self.machine.settings.can_deploy => return Err("the gate's configuration has no deploy section"),
             _ if self.is_deploying() => return Err("another deploy is under way"),
+            _ if self.state().orders.awaits_restart => return Err("a restart is under way"),
             Phase::Serving | Phase::Unready => self.deploy = Some(Deploy::begin(&mut self.machine, step)),
             _ => return Err("a deploy begins only in the phases serving and unready"),
         }
@@ -153,6 +180,7 @@ impl Lifecycle {
         matches!(self.phase(), Phase::Leaving | Phase::Draining)
             || self.handover.has_listener(now)
             || self.state().is_emptying_other
+            || self.state().account.is_open
     }
 
     /// When [`Lifecycle::advance`] has work next, unless a command, a result or a report comes first.
@@ -165,8 +193,11 @@ impl Lifecycle {
             self.machine.exposure.next_due(),
         ];
         // A drain or a deploy has many deadlines and is short, so it is polled.
-        let drain = (self.machine.is_draining() || self.is_deploying() || self.handover.is_replaced())
-            .then_some(now + SHORT_INTERVAL);
+        let drain = (self.machine.is_draining()
+            || self.awaits_proxy_stop()
+            || self.is_deploying()
+            || self.handover.is_replaced())
+        .then_some(now + SHORT_INTERVAL);
         // What is due and was not done waits for something else, such as a call in flight.
         let dues = calls.into_iter().flatten().chain(self.registration.dues());
         let dues = dues.map(|due| if due > now { due } else { now + SHORT_INTERVAL });
@@ -187,6 +218,8 @@ impl Lifecycle {
         if let Some(deploy) = &mut self.deploy {
             deploy.advance(&mut self.machine, config.drain.timeout, &self.lease, reports, step);
         }
+        self.advance_proxy_stop(reports, step.now);
+        self.advance_account(reports, step);
         let (side, outcome) =
             (self.state().side, self.machine.current_departure().and_then(|departure| departure.outcome));
         self.handover.advance(config, self.state(), outcome, self.registration.is_busy(), reports, step);
@@ -289,7 +322,53 @@ impl Lifecycle {
         Drain::of(&self.machine, &self.lease, now)
     }
 
+    fn awaits_proxy_stop(&self) -> bool {
+        let is_asked = self.machine.current_departure().is_some_and(|departure| departure.ends_proxy);
+        is_asked && self.state().orders.stopping_since.is_none()
+    }
+
+    fn advance_proxy_stop(&mut self, reports: &Reports, now: Millis) {
+        if self.awaits_proxy_stop() && self.drain_at(now).is_some_and(|drain| drain.is_proxy_spare(reports)) {
+            self.machine.stop_stalling(now);
+        }
+    }
+
+    /// Losses count until the instance is callable again, and its stalled requests are out.
+    fn advance_account(&mut self, reports: &Reports, step: &mut Step) {
+        let (state, losses) = (self.state(), self.losses(reports));
+        if !state.account.is_open {
+            return;
+        }
+        if let Some(departure) =
+            self.machine.departure_mut().filter(|departure| departure.account == state.account.number)
+        {
+            departure.is_lossy |= !losses.is_empty();
+        }
+        let is_over = self.is_healthy()
+            && !state.is_in_round()
+            && !self.deploy.as_ref().is_some_and(|deploy| deploy.keeps_account_open(state.round, step.now))
+            && reports.all_obey(state.epoch, 0, |gate| gate.stalled == 0);
+        self.loss_log.note(state.account.number, losses, is_over, step);
+        if is_over {
+            self.machine.close_account();
+        }
+    }
+
+    fn advance_restart(&mut self, timeout: Millis, reports: &Reports, step: &mut Step) {
+        let state = self.state();
+        let Some(departure) = self.machine.departure_mut().filter(|departure| departure.is_alone) else { return };
+        if state.phase() == Phase::Draining && reports.total(|report| report.stalled) > 0 {
+            departure.stalls_since.get_or_insert(step.now);
+        }
+        if state.orders.awaits_restart
+            && let Some(cause) = restart::moment_to_close(departure, state, timeout, reports, step.now)
+        {
+            self.machine.close_for_restart(self.registration.is_configured(), cause, step);
+        }
+    }
+
     fn advance_drain(&mut self, rules: &DrainRules, reports: &Reports, step: &mut Step) {
+        self.advance_restart(rules.timeout, reports, step);
         let Some(drain) = self.drain_at(step.now).filter(|_| self.machine.is_draining()) else { return };
         match self.state().departure {
             DepartureStage::Leaving => {
@@ -301,7 +380,14 @@ impl Lifecycle {
                 let old_process = self.handover.outcome_in_old_process(self.state().round, step.now);
                 match drain.decide(rules.timeout, old_process, reports) {
                     Some(Decision::Cut) => self.machine.order_cut(step.now),
-                    Some(Decision::End(outcome, cause)) => self.machine.end_drain(outcome, cause, step),
+                    Some(Decision::End(outcome, cause)) => {
+                        let left = LeftToApp { requests: 0, ..reports.open_in_app() };
+                        self.machine.end_drain(outcome, cause, left, step);
+                    }
+                    Some(Decision::Leave(outcome, cause)) => {
+                        self.machine.end_drain(outcome, cause, reports.open_in_app(), step);
+                        self.machine.spare_requests();
+                    }
                     None => {}
                 }
             }

@@ -20,6 +20,9 @@ pub(crate) struct LeaderSettings {
     #[serde(rename = "holds_requests_for")]
     pub stall_timeout: Option<Millis>,
     pub has_sibling: bool,
+    /// Whether a closed gate hands its requests to one, so that nobody waits for it.
+    pub sibling_takes_over: bool,
+    pub drain_timeout: Millis,
     pub probed: bool,
     pub resume_after_restart: bool,
     pub can_deploy: bool,
@@ -44,6 +47,8 @@ impl LeaderSettings {
                 .unwrap_or(0),
             stall_timeout: (stalls(gate.draining) && stalls(gate.starting)).then_some(gate.stall_timeout.0),
             has_sibling,
+            sibling_takes_over: has_sibling && gate.draining == Action::Relay,
+            drain_timeout: config.drain.timeout,
             probed: config.readiness.is_some(),
             resume_after_restart: config.drain.resume_after_restart,
             can_deploy: config.deploy.is_some(),

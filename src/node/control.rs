@@ -5,7 +5,7 @@ use crate::Millis;
 use crate::config::Config;
 use crate::control::{ControlApi, route};
 use crate::discovery::{HeldPolls, SharedLists, is_poll};
-use crate::http::{Request, StreamId, Verdict};
+use crate::http::{Breakage, Request, StreamFacts, StreamId, Verdict};
 use crate::shared::Store;
 use crate::step::Step;
 
@@ -34,12 +34,12 @@ impl RoleNode for ControlNode {
         }
     }
 
-    fn on_stream_end(&mut self, id: StreamId) {
+    fn on_stream_end(&mut self, id: StreamId, _: &dyn Fn() -> Option<Breakage>) {
         self.api.forget(id);
         self.polls.forget(id);
     }
 
-    fn tick(&mut self, _: &dyn Fn(StreamId) -> bool, step: &mut Step) {
+    fn tick(&mut self, _: &dyn StreamFacts, step: &mut Step) {
         self.api.tick(&*self.store, step);
         if self.polls.tick(&mut self.lists, &*self.store, step) {
             self.api.announce_siblings(&*self.store, step.now);

@@ -6,7 +6,7 @@ use crate::config::{Config, Control};
 use crate::control::{Route, guard};
 use crate::discovery::{HeldPolls, ListReader, SharedLists, is_poll};
 use crate::effect::Ticket;
-use crate::http::{CallResult, Request, StreamId, Verdict};
+use crate::http::{Breakage, CallResult, Request, StreamFacts, StreamId, Verdict};
 use crate::shared::{Candidate, Store};
 use crate::step::Step;
 
@@ -43,11 +43,11 @@ impl RoleNode for DiscoveryNode {
         guard(wrong, request, &self.access).map_or_else(Verdict::Answer, |()| Verdict::Pass)
     }
 
-    fn on_stream_end(&mut self, id: StreamId) {
+    fn on_stream_end(&mut self, id: StreamId, _: &dyn Fn() -> Option<Breakage>) {
         self.polls.forget(id);
     }
 
-    fn tick(&mut self, _: &dyn Fn(StreamId) -> bool, step: &mut Step) {
+    fn tick(&mut self, _: &dyn StreamFacts, step: &mut Step) {
         self.polls.tick(&mut self.lists, &*self.store, step);
         self.reader.tick(&mut self.lists, &self.config, &*self.store, step);
     }

@@ -9,7 +9,7 @@ use crate::control::{ControlApi, route};
 use crate::discovery::{ListReader, SharedLists};
 use crate::effect::Ticket;
 use crate::gate::Gate;
-use crate::http::{CallResult, ReplyHead, Request, StreamId, Verdict};
+use crate::http::{Breakage, CallResult, ReplyHead, Request, StreamFacts, StreamId, Verdict};
 use crate::phase::Side;
 use crate::shared::{
     Candidate, GateView, OverflowNote, Record, ReportReader, SiblingList, Store, VACANCY_INTERVAL, lifecycle_key,
@@ -155,7 +155,7 @@ impl GateNode {
             // The leader ticks often enough for a gate with nothing to report.
             Some(_) if self.leads() => Millis::MAX,
             Some(turn) => turn,
-            None => self.last_tick + pace::report_interval(state.phase(), &self.config),
+            None => self.last_tick + pace::report_interval(state, &self.config),
         };
         let is_vacant = !self.leads() && lease.is_overdue(self.last_tick);
         let dues = [
@@ -205,20 +205,20 @@ impl RoleNode for GateNode {
 
     fn on_reply(&mut self, id: StreamId, reply: &dyn ReplyHead) -> bool {
         let is_marked = self.gate.on_reply(id, reply, &self.config);
-        if self.gate.has_to_inspect() {
+        if self.gate.wants_tick() {
             self.reporter.ask_for_tick(&*self.store);
         }
         is_marked
     }
 
-    fn on_stream_end(&mut self, id: StreamId) {
-        if self.gate.on_stream_end(id) {
+    fn on_stream_end(&mut self, id: StreamId, breakage: &dyn Fn() -> Option<Breakage>) {
+        if self.gate.on_stream_end(id, breakage, &self.config) || self.gate.wants_tick() {
             self.reporter.ask_for_tick(&*self.store);
         }
         self.api.forget(id);
     }
 
-    fn tick(&mut self, is_long_stream: &dyn Fn(StreamId) -> bool, step: &mut Step) {
+    fn tick(&mut self, facts: &dyn StreamFacts, step: &mut Step) {
         (self.last_tick, self.reporter.has_asked_for_tick) = (step.now, false);
         // The leader also reads the siblings, which takes fewer ticks than a second node would.
         if self.config.list_server().is_some() && (self.leads() || self.sibling_reader.leads()) {
@@ -237,7 +237,7 @@ impl RoleNode for GateNode {
         if may_sleep && self.reporter.is_claimed() {
             self.sleep(step.now);
         }
-        self.gate.tick(list.siblings, &self.config, is_long_stream, step);
+        self.gate.tick(list.siblings, &self.config, facts, step);
         self.report(step.now);
         self.lead(&list, step);
         self.api.tick(&*self.store, step);

@@ -157,6 +157,7 @@ impl Leader {
                 Effect::Gauge(Gauge::Phase, if handover.is_replaced() { 0 } else { state.phase() as u64 }),
                 Effect::Gauge(Gauge::InFlight, reports.total(|report| report.in_flight) as u64),
                 Effect::Gauge(Gauge::Stalled, reports.total(|report| report.stalled) as u64),
+                Effect::Gauge(Gauge::ProxyRestarts, if handover.is_replaced() { 0 } else { machine.proxy_restarts }),
             ]);
             if siblings.is_on && !handover.is_replaced() {
                 step.effects.extend([

@@ -13,7 +13,7 @@ use role::RoleNode;
 use crate::Millis;
 use crate::config::{Config, Role};
 use crate::effect::{Effect, Ticket};
-use crate::http::{CallResult, ReplyHead, Request, StreamId, Verdict};
+use crate::http::{Breakage, CallResult, ReplyHead, Request, StreamFacts, StreamId, Verdict};
 use crate::phase::Side;
 use crate::shared::{Candidate, Store};
 use crate::step::Step;
@@ -63,15 +63,15 @@ impl Node {
         self.role.on_reply(id, reply)
     }
 
-    /// The stream is over, however it ended. Has no effects.
-    pub fn on_stream_end(&mut self, id: StreamId) {
-        self.role.on_stream_end(id);
+    /// The stream is over, however it ended. `breakage` is asked only while losses are counted. Has no effects.
+    pub fn on_stream_end(&mut self, id: StreamId, breakage: &dyn Fn() -> Option<Breakage>) {
+        self.role.on_stream_end(id, breakage);
     }
 
-    /// `is_long_stream` is asked only during a drain, about streams that are in flight.
-    pub fn tick(&mut self, now: Millis, is_long_stream: &dyn Fn(StreamId) -> bool) {
+    /// `facts` is asked once about each reply without a length that is still open.
+    pub fn tick(&mut self, now: Millis, facts: &dyn StreamFacts) {
         self.step.now = now;
-        self.role.tick(is_long_stream, &mut self.step);
+        self.role.tick(facts, &mut self.step);
     }
 
     pub fn on_call_result(&mut self, ticket: Ticket, result: &CallResult, now: Millis) {

@@ -3,17 +3,18 @@
 
 use crate::config::Config;
 use crate::phase::Phase;
-use crate::shared::{OVERDUE_AFTER, Reports};
+use crate::shared::{InstanceState, OVERDUE_AFTER, Reports};
 use crate::{Millis, SECOND};
 
 /// When gates come or go, the turns are even again after this long.
 const LONGEST_ROUND: Millis = 30 * SECOND;
 
 /// How often a gate with requests reports them.
-pub(super) fn report_interval(phase: Phase, config: &Config) -> Millis {
+pub(super) fn report_interval(state: &InstanceState, config: &Config) -> Millis {
     // A probe's timeout is excused if the app has answered a request meanwhile, so a report must come within it.
     let while_probed = config.readiness.as_ref().map_or(SECOND, |probe| probe.timeout.0 / 2);
-    match phase {
+    match state.phase() {
+        _ if state.orders.awaits_restart => 50,
         // The end of the wait, and the proxy's stop, each wait until every gate has reported that no caller has come.
         Phase::Leaving => 100,
         Phase::Drained => 250,

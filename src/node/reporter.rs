@@ -40,7 +40,7 @@ impl Reporter {
         if let Some(until) = self.sleeps_until {
             report = report.sleeping_until(until);
         }
-        let ends_a_wait = state.phase() == Phase::Draining && report.in_flight == 0;
+        let ends_a_wait = state.phase() == Phase::Draining && report.plain_requests() == 0;
         if !self.slot.as_mut().is_some_and(|slot| slot.write(store, report)) {
             self.slot = None;
         } else if ends_a_wait && std::mem::replace(&mut self.emptied_at, state.epoch) != state.epoch {

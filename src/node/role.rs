@@ -2,7 +2,7 @@
 
 use crate::Millis;
 use crate::effect::Ticket;
-use crate::http::{CallResult, ReplyHead, Request, StreamId, Verdict};
+use crate::http::{Breakage, CallResult, ReplyHead, Request, StreamFacts, StreamId, Verdict};
 use crate::phase::Side;
 use crate::step::Step;
 
@@ -23,9 +23,9 @@ pub(super) trait RoleNode {
         false
     }
 
-    fn on_stream_end(&mut self, id: StreamId);
+    fn on_stream_end(&mut self, id: StreamId, breakage: &dyn Fn() -> Option<Breakage>);
 
-    fn tick(&mut self, is_long_stream: &dyn Fn(StreamId) -> bool, step: &mut Step);
+    fn tick(&mut self, facts: &dyn StreamFacts, step: &mut Step);
 
     fn on_call_result(&mut self, _: Ticket, _: &CallResult, _: &mut Step) {}
 

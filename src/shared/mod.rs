@@ -13,7 +13,7 @@ pub(crate) use lease::{Candidate, Lease, OVERDUE_AFTER, VACANCY_INTERVAL, WAKING
 pub(crate) use overflow::OverflowNote;
 pub(crate) use record::{Record, Stored};
 pub(crate) use reports::{Report, ReportReader, ReportSlot, Reports};
-pub(crate) use state::{COLDEST, GateView, InstanceState, SiblingList, Siblings};
+pub(crate) use state::{Account, COLDEST, GateView, InstanceState, Orders, SiblingList, Siblings};
 pub use store::Store;
 pub(crate) use store::{key, lifecycle_key};
 pub(crate) use tally::{RecentAbandons, Tally};

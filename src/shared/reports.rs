@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{RecentAbandons, Record, Store, Stored, Tally, key};
 use crate::phase::Side;
+use crate::status::{LeftToApp, LongStreams, Losses};
 use crate::{Millis, SECOND};
 
 /// A gate whose report is this long overdue has trapped or is stuck.
@@ -27,15 +28,19 @@ pub(crate) struct Report {
     /// Those of them that are in the second app.
     pub in_second: usize,
     /// The long streams among them.
-    pub streams: usize,
+    pub long_streams: LongStreams,
+    /// While a restart awaits its moment: when the oldest plain request came, or 0 if that was before.
+    pub oldest_request_at: Option<Millis>,
     pub stalled: usize,
     pub relaying: usize,
     /// When the app last answered one of this gate's requests, to within a tick.
     pub app_answered_at: Millis,
     pub second_answered_at: Millis,
-    /// These two stay with the slot, so that a reload loses no count.
+    /// These stay with the slot, so that a reload loses no count.
     pub tally: Tally,
     pub abandons: RecentAbandons,
+    /// With the number of their account.
+    pub losses: (u64, Losses),
 }
 
 impl Stored for Report {}
@@ -43,6 +48,10 @@ impl Stored for Report {}
 impl Report {
     pub fn sleeping_until(self, sleeps_until: Millis) -> Self {
         Self { sleeps_until, epoch: EVERY_EPOCH, ..self }
+    }
+
+    pub fn plain_requests(&self) -> usize {
+        self.in_flight.saturating_sub(self.long_streams.total())
     }
 
     pub fn in_flight_at(&self, side: Side) -> usize {
@@ -89,8 +98,8 @@ impl ReportSlot {
         (0..MAX_SLOTS).find_map(|number| {
             let mut record = slot_record(id, number);
             record.refresh(store);
-            let Report { tally, abandons, .. } = record.value.clone();
-            let report = Report { owner: Some(owner), at: now, tally, abandons, ..Report::default() };
+            let Report { tally, abandons, losses, .. } = record.value.clone();
+            let report = Report { owner: Some(owner), at: now, tally, abandons, losses, ..Report::default() };
             let claimed = !record.value.may_have_requests(now, patience) && record.swap(store, report.clone());
             claimed.then(|| {
                 let queue = slot_name(id, number);
@@ -161,9 +170,18 @@ impl Reports {
         self.live().map(count).sum()
     }
 
-    /// Whether every gate has closed at `epoch` and has no request.
-    pub fn is_empty_at(&self, epoch: u64, patience: Millis) -> bool {
-        self.all_obey(epoch, patience, |report| report.in_flight == 0)
+    pub fn open_in_app(&self) -> LeftToApp {
+        let streams = LongStreams {
+            websockets: self.total(|report| report.long_streams.websockets),
+            event_streams: self.total(|report| report.long_streams.event_streams),
+            grpc: self.total(|report| report.long_streams.grpc),
+        };
+        LeftToApp { requests: self.total(Report::plain_requests), streams }
+    }
+
+    pub fn losses(&self, account: u64) -> Losses {
+        let counted = self.all.iter().filter(|report| report.losses.0 == account);
+        counted.fold(Losses::default(), |sum, report| sum.plus(report.losses.1))
     }
 
     /// Whether every gate that may have requests has reached `epoch`, and reports what is wanted.

@@ -31,6 +31,28 @@ pub(crate) struct InstanceState {
     pub sharing_since: Option<Millis>,
     /// Whether a deploy waits for the other app's requests to end.
     pub is_emptying_other: bool,
+    pub orders: Orders,
+    pub account: Account,
+}
+
+/// What a drain wants of the gates, beyond its phase. They end with that phase.
+#[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Orders {
+    /// A restart waits for its moment with the gate open, and needs the age of the requests.
+    pub awaits_restart: bool,
+    /// The plain requests that are left in `drained` go to the app's own shutdown.
+    pub spares_requests: bool,
+    /// Since when the proxy is about to stop, so that no request may wait in it.
+    pub stopping_since: Option<Millis>,
+}
+
+/// Under which the losses of one drain, restart or deploy are counted.
+#[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Account {
+    pub number: u64,
+    pub is_open: bool,
 }
 
 impl InstanceState {
@@ -40,6 +62,11 @@ impl InstanceState {
 
     pub fn is_departing(&self) -> bool {
         self.departure != DepartureStage::Staying
+    }
+
+    /// Whether a departure was asked for, though it may not show in the phase yet.
+    pub fn is_in_round(&self) -> bool {
+        self.is_departing() || self.orders.awaits_restart
     }
 
     /// Whether no request may reach the app, ready or not.
@@ -76,58 +103,50 @@ struct StoredState {
     side: Side,
     sharing_since: Option<Millis>,
     is_emptying_other: bool,
+    orders: Orders,
+    account: Account,
 }
 
 impl From<InstanceState> for StoredState {
     fn from(state: InstanceState) -> Self {
-        let InstanceState {
-            app,
-            epoch,
-            since,
-            round,
-            cutting_since,
-            cold_at,
-            side,
-            sharing_since,
-            is_emptying_other,
-            ..
-        } = state;
         Self {
             phase: state.phase(),
-            app,
-            epoch,
-            since,
-            round,
-            cutting_since,
-            cold_at,
-            side,
-            sharing_since,
-            is_emptying_other,
+            app: state.app,
+            epoch: state.epoch,
+            since: state.since,
+            round: state.round,
+            cutting_since: state.cutting_since,
+            cold_at: state.cold_at,
+            side: state.side,
+            sharing_since: state.sharing_since,
+            is_emptying_other: state.is_emptying_other,
+            orders: state.orders,
+            account: state.account,
         }
     }
 }
 
 impl From<StoredState> for InstanceState {
     fn from(stored: StoredState) -> Self {
-        let StoredState {
-            phase,
-            app,
-            epoch,
-            since,
-            round,
-            cutting_since,
-            cold_at,
-            side,
-            sharing_since,
-            is_emptying_other,
-        } = stored;
-        let departure = match phase {
-            Phase::Starting | Phase::Serving | Phase::Unready => DepartureStage::Staying,
-            Phase::Leaving => DepartureStage::Leaving,
-            Phase::Draining => DepartureStage::Draining,
-            Phase::Drained => DepartureStage::Drained,
-        };
-        Self { app, departure, epoch, since, round, cutting_since, cold_at, side, sharing_since, is_emptying_other }
+        Self {
+            departure: match stored.phase {
+                Phase::Starting | Phase::Serving | Phase::Unready => DepartureStage::Staying,
+                Phase::Leaving => DepartureStage::Leaving,
+                Phase::Draining => DepartureStage::Draining,
+                Phase::Drained => DepartureStage::Drained,
+            },
+            app: stored.app,
+            epoch: stored.epoch,
+            since: stored.since,
+            round: stored.round,
+            cutting_since: stored.cutting_since,
+            cold_at: stored.cold_at,
+            side: stored.side,
+            sharing_since: stored.sharing_since,
+            is_emptying_other: stored.is_emptying_other,
+            orders: stored.orders,
+            account: stored.account,
+        }
     }
 }
 

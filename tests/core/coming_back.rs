@@ -122,6 +122,6 @@ fn the_last_drain_stays_on_show_and_the_next_counts_from_zero() {
     sidecar.post("/resume");
     sidecar.run_to("serving");
     let drain = &sidecar.status()["drain"];
-    assert_eq!((&drain["outcome"], &drain["refused"]), (&json!("clean"), &json!(1)));
+    assert_eq!((&drain["outcome"], &drain["refused"]), (&json!("lossy"), &json!(1)));
     assert_eq!(sidecar.post("/drain").1["drain"]["refused"], 0);
 }

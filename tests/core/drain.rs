@@ -1,10 +1,10 @@
-//! `draining`: the requests in flight, the timeout, and long streams.
+//! `draining`: the requests in flight, and the timeout.
 
 use serde_json::json;
 
 use crate::sidecar::{FOREVER, Sidecar, assert_within};
 use crate::test;
-use crate::world::stream::{State, Visit};
+use crate::world::stream::State;
 use crate::world::{Input, Turn};
 
 #[test]
@@ -56,58 +56,4 @@ fn the_timeout_cuts_the_rest() {
     assert!(requests.iter().all(|id| sidecar.state(*id) == State::Cut));
     let drain = &sidecar.answer_to(drain).1["drain"];
     assert_eq!((&drain["outcome"], &drain["cut"]), (&json!("timeout"), &json!(500)));
-}
-
-#[test]
-fn websockets_close_evenly_over_stream_timeout_while_slow_requests_finish() {
-    let mut sidecar = Sidecar::serving(json!({}));
-    let websocket = Visit { is_websocket: true, ..Visit::lasting(FOREVER) };
-    let sockets: Vec<_> = (0..400).map(|index| sidecar.visit(index % 3, websocket.clone())).collect();
-    let slow = sidecar.request(0, 5500);
-    let drain = sidecar.begin("/drain");
-    sidecar.run_to("draining");
-    let closed_at = sidecar.now;
-    let drain = &sidecar.answer_to(drain).1["drain"];
-    assert_eq!((&drain["outcome"], &drain["cut"], sidecar.state(slow)), (&json!("clean"), &json!(400), State::Served));
-    let moments: Vec<_> = sockets.iter().map(|id| sidecar.stream(*id).since - closed_at).collect();
-    assert_within(*moments.iter().max().unwrap(), 1900..=2010);
-    for quarter in 0..4 {
-        assert_within(moments.iter().filter(|moment| *moment / 500 == quarter).count() as u64, 70..=130);
-    }
-}
-
-#[test]
-fn an_event_stream_is_known_by_its_reply_only_where_replies_are_read() {
-    for (inspect_replies, closes_after) in [(true, 0..=2020), (false, 4000..=4020)] {
-        let mut sidecar = Sidecar::serving(json!({ "drain": { "inspect_replies": inspect_replies } }));
-        let events = sidecar.request(1, FOREVER);
-        sidecar.begin_reply(events, true);
-        sidecar.begin("/drain");
-        sidecar.run_to("draining");
-        assert_within(sidecar.run_until("the cut", |sidecar| sidecar.state(events) == State::Cut), closes_after);
-    }
-}
-
-#[test]
-fn an_event_stream_that_begins_in_draining_is_closed_too() {
-    let mut sidecar = Sidecar::serving(json!({}));
-    let events = sidecar.request(1, FOREVER);
-    sidecar.begin("/drain");
-    sidecar.run_to("draining");
-    sidecar.run(500);
-    sidecar.begin_reply(events, true);
-    assert_within(sidecar.run_until("the cut", |sidecar| sidecar.state(events) == State::Cut), 0..=1510);
-}
-
-#[test]
-fn a_resume_spares_the_streams_that_were_yet_to_close() {
-    let mut sidecar = Sidecar::serving(json!({ "drain": { "timeout": "1h", "stream_timeout": "1h" } }));
-    let socket = sidecar.visit(1, Visit { is_websocket: true, ..Visit::lasting(2 * FOREVER) });
-    sidecar.begin("/drain");
-    sidecar.run_to("draining");
-    sidecar.run(100);
-    sidecar.post("/resume");
-    sidecar.pause(FOREVER);
-    sidecar.run(500);
-    assert_eq!(sidecar.state(socket), State::InApp);
 }

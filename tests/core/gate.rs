@@ -1,5 +1,6 @@
 //! The gate's actions, its limits, and what the serving path costs.
 
+use lameduck::http::ReplyKind;
 use lameduck::metrics::Counter;
 use serde_json::json;
 
@@ -42,6 +43,7 @@ fn stalled_requests_are_not_in_flight_and_pass_in_order_when_the_gate_opens() {
     assert_eq!((&status["stalled"], &status["in_flight"]), (&json!(200), &json!(0)));
     sidecar.judged.clear();
     sidecar.restart_app();
+    sidecar.run(1000);
     assert_eq!(sidecar.judged, requests);
     let status = sidecar.status();
     assert_eq!((&status["stalled"], &status["in_flight"]), (&json!(0), &json!(200)));
@@ -114,7 +116,7 @@ fn the_serving_path_touches_no_shared_data_and_has_no_effect() {
         let before = traces(&sidecar);
         let request = sidecar.request(1, 10);
         assert_eq!(sidecar.state(request), State::InApp);
-        sidecar.begin_reply(request, false);
+        sidecar.begin_reply(request, ReplyKind::Plain);
         sidecar.abandon(request);
         assert_eq!(traces(&sidecar), before);
     }

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::sidecar::{Sidecar, assert_within};
+use crate::sidecar::{FOREVER, Sidecar, assert_within};
 use crate::test;
 use crate::world::outside::Fate;
-use crate::world::stream::Visit;
+use crate::world::stream::{State, Visit};
 
 fn lingering() -> Value {
     json!({ "drain": { "linger": "8s" } })
@@ -88,9 +88,12 @@ fn with_neither_an_app_nor_a_sibling_nothing_waits_but_the_removal() {
 #[test]
 fn a_wrong_query_names_its_fault_and_starts_nothing() {
     let mut sidecar = Sidecar::serving(json!({}));
-    for (query, fault) in
-        [("until=envoy", "until takes"), ("restart=yes", "restart takes"), ("until=proxy&restart=1", "stays up")]
-    {
+    for (query, fault) in [
+        ("until=envoy", "until takes"),
+        ("restart=yes", "restart takes"),
+        ("until=proxy&restart=1", "stays up"),
+        ("within=5", "within takes"),
+    ] {
         let (code, answer) = sidecar.post(&format!("/drain?{query}"));
         assert!(code == 400 && answer["error"].as_str().unwrap().contains(fault), "{answer}");
     }
@@ -103,4 +106,51 @@ fn the_status_counts_the_wait_down() {
     sidecar.post("/drain?wait=false");
     sidecar.run(2000);
     assert_eq!(sidecar.status()["drain"]["wait_left_s"], 3);
+}
+
+#[test]
+fn within_shortens_the_wait_and_leaves_what_is_in_flight_to_the_app() {
+    let mut sidecar = Sidecar::serving(json!({ "drain": { "min_wait": "50s", "max_wait": "70s" } }));
+    let (start, slow) = (sidecar.now, sidecar.request(1, FOREVER));
+    let drain = sidecar.begin("/drain?within=3000ms");
+    assert_within(sidecar.run_to("draining"), 1900..=2000);
+    let status = sidecar.answer_to(drain).1;
+    assert_within(sidecar.now - start, 2900..=3000);
+    sidecar.run(5000);
+    assert_eq!((sidecar.state(slow), &status["drain"]["left_to_app"]["requests"]), (State::InApp, &json!(1)));
+}
+
+#[test]
+fn within_holds_with_the_registry_down_and_callers_calling() {
+    for query in ["within=3s", "within=3s&until=proxy"] {
+        let mut sidecar = Sidecar::serving(lingering());
+        sidecar.disturb("nacos", Fate::LOST);
+        let (start, drain) = (sidecar.now, sidecar.begin(&format!("/drain?{query}")));
+        while sidecar.stream(drain).is_open() {
+            sidecar.request(1, 10);
+            sidecar.run(20);
+        }
+        assert_within(sidecar.stream(drain).since - start, 2500..=3000);
+        assert_eq!(sidecar.answer_to(drain).0, 200);
+    }
+}
+
+#[test]
+fn stalled_requests_are_refused_before_the_proxy_may_stop() {
+    for (query, has_exited) in [("", true), ("&within=2s", false)] {
+        let mut sidecar = Sidecar::drained(json!({ "gate": { "draining": "stall", "stall_timeout": "1h" } }));
+        let stalled: Vec<_> = (0..300).map(|index| sidecar.request(index % 3, 10)).collect();
+        if has_exited {
+            sidecar.outside.app_is_stopped = true;
+            sidecar.post("/exited");
+        }
+        let (code, status) = sidecar.post(&format!("/drain?until=proxy{query}"));
+        assert!(stalled.iter().all(|id| sidecar.stream(*id).refused_in() == Some("drained")));
+        assert_eq!(
+            (code, &status["losses"]["refused"], &status["drain"]["outcome"]),
+            (200, &json!(300), &json!("lossy"))
+        );
+        let late = sidecar.request(1, 10);
+        assert_eq!(sidecar.stream(late).refused_in(), Some("drained"));
+    }
 }

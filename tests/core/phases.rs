@@ -120,7 +120,7 @@ fn each_change_of_phase_has_one_log_line_and_sets_the_gauge() {
         "starting -> serving: the readiness probe passed",
         "serving -> leaving: POST /drain",
         "leaving -> draining: the wait is over",
-        "draining -> drained: nothing is in flight",
+        "draining -> drained: no request is in flight",
     ];
     assert_eq!(lines, expected);
     let mut gauged: Vec<_> =

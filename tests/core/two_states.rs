@@ -1,5 +1,6 @@
 //! Readiness and departure are two things, and the gate's action follows from both.
 
+use lameduck::http::ReplyKind;
 use serde_json::{Value, json};
 
 use crate::sidecar::{FOREVER, Sidecar, assert_within};
@@ -109,7 +110,7 @@ fn a_drain_reports_what_callers_abandoned_during_it_and_for_drain_timeout_before
         [0, 1, 2, 1, 1].map(|worker| sidecar.request(worker, FOREVER));
     sidecar.abandon(too_early);
     sidecar.run(5000);
-    sidecar.begin_reply(answered, false);
+    sidecar.begin_reply(answered, ReplyKind::Plain);
     [before, before_a_reload, answered].into_iter().for_each(|id| sidecar.abandon(id));
     let old = sidecar.reload(json!({ "gate": { "max_stalled": 1 } }));
     sidecar.run(100);

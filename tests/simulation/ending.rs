@@ -16,7 +16,7 @@ impl Schedule {
         self.checks.is_ending = true;
         self.world.network = Box::new(|_| Fate::PROMPT);
         let outside = &mut self.world.outside;
-        (outside.app_is_down, outside.app_is_stopped) = (false, false);
+        (outside.app_is_down, outside.app_is_stopped, outside.second_app_is_stopped) = (false, false, false);
         // A registry's node may stay down if it has another. After a reload, an old entry may know only that one.
         let has_another = |server: &Server, cluster| server.clusters.len() > 1 && server.clusters.contains(cluster);
         let first = self
@@ -77,6 +77,7 @@ impl Schedule {
             schedule.bring_back() && schedule.is_listed_as_configured()
         });
         self.wait_for("Envoy has the registry's list of siblings", Self::has_true_lists);
+        self.ask("GET", "/status");
         self.checks.reach("at rest, and listed");
     }
 

@@ -1,12 +1,12 @@
 //! The random events of a schedule: what callers, operators, the app and the registries do.
 
-use lameduck::http::RELAYED_HEADER;
+use lameduck::http::{Breakage, RELAYED_HEADER};
 
 use crate::schedule::Schedule;
 use crate::setting::{OWN_IP, PEERS, SERVICES, one_in, one_of, peer};
 use crate::world::outside::kind_of;
 use crate::world::registry::Entry;
-use crate::world::stream::{Route, Visit};
+use crate::world::stream::{Route, State, Visit};
 
 const EVENTS: usize = 20;
 
@@ -14,7 +14,9 @@ const EVENTS: usize = 20;
 type Event = (usize, fn(&mut Schedule));
 
 const SIDECAR_TRAFFIC: [Event; 2] = [(30, Schedule::request), (18, Schedule::call_the_control_api)];
-const SIDECAR_FAULTS: [Event; 6] = [
+const SIDECAR_FAULTS: [Event; 8] = [
+    (2, Schedule::break_a_request),
+    (3, |schedule| schedule.world.outside.second_app_is_stopped ^= true),
     (4, Schedule::abandon_a_request),
     (5, |schedule| schedule.world.outside.app_is_down ^= true),
     (4, |schedule| schedule.world.outside.app_is_stopped ^= true),
@@ -85,7 +87,7 @@ impl Schedule {
     }
 
     pub fn random_command(&mut self, prefix: &str) -> Visit {
-        let (method, route) = match self.world.random.u8(..28) {
+        let (method, route) = match self.world.random.u8(..if self.config.deploy.is_some() { 40 } else { 30 }) {
             0..2 => ("POST", "/drain"),
             2 => ("POST", "/drain?wait=false"),
             3 => ("POST", "/drain?until=proxy"),
@@ -95,7 +97,12 @@ impl Schedule {
             10..17 => ("POST", "/ready"),
             17 => ("POST", "/exited"),
             18..25 => ("GET", "/health"),
-            _ => ("GET", "/status"),
+            25..28 => ("GET", "/status"),
+            28 => ("POST", "/drain?restart=true"),
+            29 => ("POST", "/drain?within=900ms"),
+            30..38 => ("POST", "/deploy"),
+            38 => ("POST", "/deploy/abort"),
+            _ => ("POST", "/exited?app=second"),
         };
         Visit::local(method, &format!("{prefix}{route}"))
     }
@@ -113,6 +120,14 @@ impl Schedule {
         let open = self.open_streams(|node| !self.world.is_hung(node));
         if let Some(id) = self.world.random.choice(open) {
             self.world.abandon(id);
+        }
+    }
+
+    fn break_a_request(&mut self) {
+        let mut open = self.open_streams(|node| !self.world.is_hung(node));
+        open.retain(|id| self.world.stream(*id).state == State::InApp);
+        if let Some(id) = self.world.random.choice(open) {
+            self.world.fail(id, Breakage::Broken);
         }
     }
 

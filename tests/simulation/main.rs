@@ -78,6 +78,15 @@ const SITUATIONS: &[&str] = &[
     "worker hung in mid-drain",
     "worker hung through a drain",
     "at rest, and listed",
+    "restart with the gate open",
+    "request left to the app",
+    "stream left to the app",
+    "stalled request refused for the proxy's stop",
+    "app retired",
+    "deploy reverted",
+    "taken over",
+    "clean, and nothing lost",
+    "loss reported",
 ];
 
 #[derive(Default)]

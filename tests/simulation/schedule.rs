@@ -3,11 +3,15 @@
 use lameduck::Millis;
 use lameduck::config::{Config, Role, SiblingSource};
 use lameduck::http::StreamId;
+use lameduck::phase::Phase;
 use serde_json::{Value, json};
 
 use crate::invariants::Checks;
 use crate::polls::Subscription;
-use crate::setting::{PEERS, SERVICES, one_in, one_of, random_gateway, random_network, random_outside, random_sidecar};
+use crate::setting::{
+    OWN_IP, PEERS, SERVICES, one_in, one_of, random_gateway, random_network, random_outside, random_sidecar,
+};
+use crate::world::registry::Entry;
 use crate::world::stream::{State, Visit};
 use crate::world::{Input, NodeId, Turn, World, config};
 
@@ -40,6 +44,12 @@ impl Schedule {
         let controls = if is_gateway { 0 } else { world.random.u8(1..=2) };
         let controls = (0..controls).map(|_| world.load(&control)).collect();
         let config = config(&document);
+        if config.takes_over.as_ref().is_some_and(|earlier| earlier.phase == Phase::Serving) {
+            for (server, own) in config.registrations() {
+                let key = (own.service.clone(), OWN_IP.into(), own.port);
+                world.outside.registry(server.kind).entries.insert(key, Entry::callable());
+            }
+        }
         let checks = Checks::new(&world, &config);
         let workers = one_of(&[2, 2, 2, 3, 3, 4], &mut world.random);
         let nodes = (0..workers).map(|_| world.load(&config)).collect();

@@ -123,6 +123,12 @@ pub fn random_sidecar(outside: &Outside, random: &mut Rng) -> Value {
         "discovery": random_discovery(random),
         "hooks": one_in(4, random).then(|| json!({ "leaving": hook("/leaving"), "drained": hook("/drained") })),
         "control": one_in(4, random).then(|| json!({})),
+        "deploy": one_in(3, random).then(|| json!({ "clusters": { "app": "app_second" } })),
+        "takes_over": one_in(8, random).then(|| json!({
+            "phase": one_of(&["starting", "serving", "serving", "unready", "leaving", "draining", "drained"], random),
+            "proxy_restarts": random.u8(..2),
+            "losses": { "cut": random.u8(..2) },
+        })),
     })
 }
 

@@ -5,7 +5,7 @@ use std::collections::btree_map::OccupiedEntry;
 
 use lameduck::Millis;
 use lameduck::effect::Ticket;
-use lameduck::http::{Call, StreamId};
+use lameduck::http::{Call, ReplyKind, StreamId};
 
 use super::outside::reply;
 use super::stream::State;
@@ -71,12 +71,12 @@ impl World {
                     return Some(Turn(self.stream(id).node, Input::Request(id)));
                 }
                 Event::AppAnswers(id) if self.stream(id).state == State::InApp => {
-                    self.begin_reply(id, false);
+                    self.begin_reply(id, ReplyKind::Plain);
                     self.end_stream(id, State::Served);
                 }
                 Event::SiblingAnswers(id, answer) if self.stream(id).is_open() => {
                     if answer == State::ServedBySibling {
-                        self.begin_reply(id, false);
+                        self.begin_reply(id, ReplyKind::Plain);
                     }
                     self.on_sibling_answer(id, answer);
                 }

@@ -11,20 +11,19 @@ pub mod store;
 pub mod stream;
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use lameduck::Millis;
 use lameduck::config::{Config, Surroundings};
 use lameduck::effect::{Effect, Ticket};
-use lameduck::http::{Call, CallResult, Failure, StreamId, Verdict};
+use lameduck::http::{Breakage, Call, CallResult, Failure, ReplyKind, StreamId, Verdict};
 use lameduck::metrics::{Counter, Gauge};
 use lameduck::node::Node;
 
 use agenda::{Agenda, Event};
 use outside::{Fate, Outside};
 use store::{NodeStore, SharedData};
-use stream::{Arrival, Head, Route, State, Stream, Visit};
+use stream::{Arrival, Facts, Head, Route, State, Stream, Visit};
 
 pub type NodeId = usize;
 
@@ -103,7 +102,7 @@ pub struct World {
     pub counted: Vec<Counter>,
     pub gauged: Vec<(Gauge, u64)>,
     contexts: Vec<Context>,
-    websockets: Rc<BTreeSet<StreamId>>,
+    facts: Facts,
     agenda: Agenda,
 }
 
@@ -124,7 +123,7 @@ impl World {
             counted: Vec::new(),
             gauged: Vec::new(),
             contexts: Vec::new(),
-            websockets: Rc::default(),
+            facts: Facts::default(),
             agenda: Agenda::default(),
         }
     }
@@ -164,7 +163,7 @@ impl World {
     pub fn approach(&mut self, node: NodeId, visit: Visit) -> Turn {
         let id = self.streams.len() as StreamId;
         if visit.is_websocket {
-            Rc::make_mut(&mut self.websockets).insert(id);
+            Rc::make_mut(&mut self.facts.websockets).insert(id);
         }
         self.streams.push(Stream::new(node, visit, self.now));
         Turn(node, Input::Request(id))
@@ -189,11 +188,21 @@ impl World {
         self.end_stream(id, State::Abandoned);
     }
 
+    /// The app is gone, and Envoy answers in its place if it still can.
+    pub fn fail(&mut self, id: StreamId, breakage: Breakage) {
+        if !self.stream(id).has_reply {
+            self.begin_reply(id, ReplyKind::Plain);
+        }
+        self.end_stream(id, State::Failed(breakage));
+    }
+
     /// The app, or a sibling, sends the headers of its reply.
-    pub fn begin_reply(&mut self, id: StreamId, is_event_stream: bool) {
+    pub fn begin_reply(&mut self, id: StreamId, kind: ReplyKind) {
         let stream = &mut self.streams[id as usize];
+        stream.has_reply = true;
         if let Some(node) = &self.contexts[stream.node].node {
-            let head = Head { is_event_stream, is_from_app: stream.state == State::InApp };
+            let head =
+                Head { kind, is_refusal: stream.state == State::Returned, is_from_app: stream.state == State::InApp };
             stream.is_marked_leaving = node.borrow_mut().on_reply(id, &head);
         }
     }
@@ -230,9 +239,9 @@ impl World {
         let (node, now) = (self.contexts[node].node.clone().expect("the node is gone"), self.now);
         match input {
             Input::Tick => {
-                let websockets = self.websockets.clone();
+                let facts = self.facts.clone();
                 Box::new(move || {
-                    node.borrow_mut().tick(now, &|id| websockets.contains(&id));
+                    node.borrow_mut().tick(now, &facts);
                     None
                 })
             }
@@ -297,9 +306,17 @@ impl World {
         self.judged.push(id);
         match stream.state {
             State::Waiting => {}
-            State::InApp => self.agenda.add(self.now + stream.visit.lasts, Event::AppAnswers(id)),
+            State::InApp => self.enter_app(id),
             State::Relayed(reason) if stream.visit.route != Route::Unseen => self.follow_relay(id, reason),
             _ => self.tell_end(id),
+        }
+    }
+
+    fn enter_app(&mut self, id: StreamId) {
+        let Visit { lasts, is_websocket, .. } = self.stream(id).visit;
+        self.agenda.add(self.now + lasts, Event::AppAnswers(id));
+        if is_websocket {
+            self.begin_reply(id, ReplyKind::Unsized);
         }
     }
 
@@ -313,7 +330,8 @@ impl World {
 
     fn tell_end(&mut self, id: StreamId) {
         if let Some(node) = &self.contexts[self.stream(id).node].node {
-            node.borrow_mut().on_stream_end(id);
+            let breakage = if let State::Failed(breakage) = self.stream(id).state { Some(breakage) } else { None };
+            node.borrow_mut().on_stream_end(id, &|| breakage);
         }
         self.end_other_look(id);
     }

@@ -1,6 +1,6 @@
 //! What Envoy's routes do with a request that a gate has relayed, as in `envoy/relay.yaml`.
 
-use lameduck::http::{StreamId, relay_header_value};
+use lameduck::http::{ReplyKind, StreamId, relay_header_value};
 
 use super::World;
 use super::agenda::Event;
@@ -23,8 +23,14 @@ impl World {
         let stream = &mut self.streams[id as usize];
         if answer == State::Returned && stream.state == State::Relayed("warmup") {
             stream.state = State::InApp;
-            self.agenda.add(self.now + stream.visit.lasts, Event::AppAnswers(id));
+            self.enter_app(id);
         } else {
+            if answer == State::Returned {
+                // The last sibling's refusal passes the gate.
+                let relayed = std::mem::replace(&mut stream.state, State::Returned);
+                self.begin_reply(id, ReplyKind::Plain);
+                self.streams[id as usize].state = relayed;
+            }
             self.end_stream(id, answer);
         }
     }

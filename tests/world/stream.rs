@@ -1,7 +1,10 @@
 //! A downstream request, and what became of it.
 
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
 use lameduck::Millis;
-use lameduck::http::{Answer, ReplyHead, Request, StreamId, Verdict};
+use lameduck::http::{Answer, Breakage, ReplyHead, ReplyKind, Request, StreamFacts, StreamId, Verdict};
 use lameduck::phase::Side;
 use serde_json::Value;
 
@@ -80,17 +83,33 @@ impl Request for Arrival<'_> {
 }
 
 pub(super) struct Head {
-    pub is_event_stream: bool,
+    pub kind: ReplyKind,
+    pub is_refusal: bool,
     pub is_from_app: bool,
 }
 
 impl ReplyHead for Head {
-    fn is_event_stream(&self) -> bool {
-        self.is_event_stream
+    fn kind(&self) -> ReplyKind {
+        self.kind
+    }
+
+    fn is_refusal(&self) -> bool {
+        self.is_refusal
     }
 
     fn is_from_app(&self) -> bool {
         self.is_from_app
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Facts {
+    pub websockets: Rc<BTreeSet<StreamId>>,
+}
+
+impl StreamFacts for Facts {
+    fn is_upgraded(&self, id: StreamId) -> bool {
+        self.websockets.contains(&id)
     }
 }
 
@@ -113,6 +132,8 @@ pub enum State {
     Reset,
     /// Reset inside the app.
     Cut,
+    /// The app could not be reached, or its end broke the connection.
+    Failed(Breakage),
     /// The client has left, or the VM that it waited in has trapped.
     Abandoned,
 }
@@ -124,6 +145,9 @@ pub struct Stream {
     pub state: State,
     /// When it entered that state.
     pub since: Millis,
+    /// Whether a gate has held it, and whether a reply has begun.
+    pub was_held: bool,
+    pub has_reply: bool,
     /// The app that it was let in to.
     pub app: Option<Side>,
     /// Whether the app's reply got `x-lameduck: leaving`.
@@ -142,6 +166,8 @@ impl Stream {
             arrived_at: now,
             state,
             since: now,
+            was_held: false,
+            has_reply: false,
             app: None,
             is_marked_leaving: false,
             first_look,
@@ -188,5 +214,6 @@ impl Stream {
             (state, verdict) => panic!("invariant 4: a request that is {state:?} got a second answer, {verdict:?}"),
         };
         self.since = now;
+        self.was_held |= self.state == State::Waiting;
     }
 }

@@ -79,10 +79,6 @@ fn defaults(cover: Cover, sections: &Value, platform: &Platform) -> Value {
         // As long as `restart` waits. A JVM often takes more than the module's 30 s.
         gate["gate"]["stall_timeout"] = json!("2m");
     }
-    if platform.mesh().is_some() {
-        // Istio's routes do not tell an event stream from other requests.
-        gate["drain"]["inspect_replies"] = json!(true);
-    }
     gate
 }
 

@@ -87,22 +87,8 @@ pub fn to_cluster(name: &str) -> Value {
     json!({ "cluster": name, "timeout": "0s" })
 }
 
-pub fn is_event_stream() -> Value {
-    json!({ "name": "accept", "string_match": { "contains": "text/event-stream" } })
-}
-
-/// Routes for every request that has the headers of `only`. `keys` gives a route's keys beside its name and match.
+/// Routes for every request that has the headers of `only`. `keys` gives a route's keys beside its match.
 pub fn routes(only: &[Value], keys: impl Fn(Caller) -> Value) -> Vec<Value> {
-    // A drain closes the streams of a route named lameduck_stream… early, as it does WebSockets.
-    let kinds = [
-        (Some("lameduck_stream_local"), Caller::Local),
-        (Some("lameduck_stream"), Caller::Remote),
-        (None, Caller::Local),
-        (None, Caller::Remote),
-    ];
-    let route = |(name, caller): (Option<&str>, Caller)| {
-        let headers = [only, name.map(|_| is_event_stream()).as_slice(), &caller.matchers()].concat();
-        with(with(json!({}), json!({ "name": name, "match": any_path(&headers) })), keys(caller))
-    };
-    kinds.map(route).into()
+    let route = |caller: Caller| with(json!({ "match": any_path(&[only, &caller.matchers()].concat()) }), keys(caller));
+    [Caller::Local, Caller::Remote].map(route).into()
 }

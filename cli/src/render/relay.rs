@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::app::{self, App, Caller, is_event_stream, to_cluster};
+use super::app::{self, App, Caller, to_cluster};
 use super::bootstrap::{Part, with};
 use super::clusters::{carrying, endpoint, mutating, same_protocol};
 use super::headers::{HOP_REFUSED, PEER, REFUSED, RELAY, RELAYED, WAITING, add, any_path, append, append_caller};
@@ -39,10 +39,7 @@ pub fn to_app(app: &App, relay: &Relay) -> Vec<Value> {
         }));
     }
     // A sibling sent these, and will itself try another if the app has crashed.
-    let stream =
-        json!({ "name": "lameduck_stream_relayed", "match": matching(&[is_present(RELAYED), is_event_stream()]) });
-    let other = json!({ "match": matching(&[is_present(RELAYED)]) });
-    routes.extend([stream, other].map(|route| with(route, uncovered(Caller::Remote))));
+    routes.push(with(json!({ "match": matching(&[is_present(RELAYED)]) }), uncovered(Caller::Remote)));
     routes.extend(app::routes(&app.only, |caller| to(caller, &then_hop(app, caller), Some(retry::crash_cover()))));
     routes
 }

@@ -31,7 +31,7 @@ impl Checks {
         }
         match (route(stream), answer.status) {
             ("/deregister", 200) => assert!(says_removed, "invariant 2: /deregister answered {}", answer.body),
-            ("/drain" | "/drain?restart=true", 200) => {
+            ("/drain" | "/drain?restart=true" | "/drain?within=900ms", 200) => {
                 assert!(was_in(Phase::Drained), "invariant 1: /drain answered in {states:?}")
             }
             ("/drain?until=proxy", 200) => {
@@ -48,13 +48,14 @@ impl Checks {
                 let least = inside.filter(|other| other.since < stream.arrived_at).count();
                 let shown = status_of(stream).in_flight;
                 assert!(shown >= least, "invariant 6: the status shows {shown} of {least} requests in flight");
+                self.check_losses(stream, &status_of(stream), world);
             }
             _ => {}
         }
     }
 
     /// The open requests of the gates that can report them.
-    fn waiting_requests<'a>(&'a self, world: &'a World) -> impl Iterator<Item = &'a Stream> {
+    pub(super) fn waiting_requests<'a>(&'a self, world: &'a World) -> impl Iterator<Item = &'a Stream> {
         let streams = self.open_streams.iter().map(|id| world.stream(*id));
         streams.filter(|stream| {
             is_gated(stream)

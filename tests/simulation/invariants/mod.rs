@@ -1,7 +1,9 @@
 //! The invariants, checked after every step. A violation is a panic that names its invariant.
 
 mod answers;
+mod deploys;
 mod lists;
+mod losses;
 mod phases;
 mod registries;
 mod requests;
@@ -14,7 +16,7 @@ use std::rc::Rc;
 use lameduck::Millis;
 use lameduck::config::Config;
 use lameduck::http::StreamId;
-use lameduck::phase::{AppState, Phase};
+use lameduck::phase::{AppState, Phase, Side};
 
 use crate::world::stream::Stream;
 use crate::world::{Input, NodeId, Turn, World};
@@ -59,6 +61,12 @@ pub struct Checks {
     deadlines: waits::Deadlines,
     /// The requests that a gate has stalled.
     stalled: Vec<StreamId>,
+    seen_logs: usize,
+    account: losses::Account,
+    /// The app that a deploy has said may stop.
+    retired_app: Option<Side>,
+    /// How many plain requests the log says that the last drain has left to the app.
+    left_requests: usize,
 }
 
 /// Cheaper than parsing the record, of which a schedule writes hundreds.
@@ -83,8 +91,11 @@ impl Checks {
         let published = Rc::new(RefCell::new(vec![(Phase::Starting, AppState::Starting)]));
         let was_written = Rc::new(Cell::new(true));
         let (states, written) = (published.clone(), was_written.clone());
+        let account = losses::Account::default();
+        let published_account = account.published.clone();
         world.store.on_write(move |key, record| {
             if key.ends_with("/lifecycle") {
+                published_account.set(losses::published_account(record));
                 states.borrow_mut().push(published_states(record));
                 states.borrow_mut().dedup();
                 written.set(true);
@@ -109,6 +120,10 @@ impl Checks {
             peers: lists::Peers::new(world),
             deadlines: waits::Deadlines::default(),
             stalled: Vec::new(),
+            seen_logs: 0,
+            account,
+            retired_app: None,
+            left_requests: 0,
         }
     }
 
@@ -128,7 +143,11 @@ impl Checks {
     }
 
     pub fn note_trap(&mut self, now: Millis) {
-        self.past.counts_from = None;
+        (self.past.counts_from, self.account.blurred_at) = (None, Some(now));
+        // The log of its last turn is lost with it.
+        if self.past.may_leave_requests {
+            self.left_requests = usize::MAX;
+        }
         self.disturb("trap in mid-drain", TAKEOVER, now);
     }
 
@@ -175,6 +194,11 @@ impl Checks {
         let mut states = published.borrow_mut();
         self.check_phases(&states, turns, world);
         self.check_registries(world);
+        self.follow_account(&states, world.now);
+        for (_, line) in &world.logs[std::mem::replace(&mut self.seen_logs, world.logs.len())..] {
+            self.note_what_is_left(line);
+            self.check_deploy(line, world);
+        }
         for id in &world.judged[std::mem::replace(&mut self.seen_verdicts, world.judged.len())..] {
             let stream = world.stream(*id);
             if stream.is_open() && !self.open_streams.contains(id) {

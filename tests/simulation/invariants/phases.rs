@@ -20,6 +20,13 @@ pub(super) struct Past {
     pub sibling_answered: Option<Millis>,
     pub departing_since: Millis,
     pub draining_since: Millis,
+    pub drained_since: Millis,
+    /// What was asked since the instance last came back: a restart, a drain with a deadline, the proxy's stop.
+    awaits_restart: bool,
+    pub has_deadline: bool,
+    pub ends_proxy: bool,
+    pub may_leave_requests: bool,
+    has_begun: bool,
     /// Whether this departure began as a restart in place, and has not been made a real one.
     pub is_for_restart: bool,
     /// How often each phase was entered.
@@ -68,8 +75,20 @@ impl Checks {
         if caused_by(&["/exited"]) {
             self.past.signs_of_restart += self.failure_threshold();
         }
-        for pair in states.windows(2).filter(|pair| pair[0].0 != pair[1].0) {
+        let past = &mut self.past;
+        past.awaits_restart |= caused_by(&["/drain?restart"]);
+        past.has_deadline |= caused_by(&["/drain?within"]);
+        past.ends_proxy |= caused_by(&["/drain?until"]);
+        past.may_leave_requests |= past.awaits_restart || past.has_deadline;
+        let is_first_write = self.was_written.get() && self.account.published.get().0 > 0 && !past.has_begun;
+        past.has_begun |= is_first_write;
+        for (index, pair) in states.windows(2).filter(|pair| pair[0].0 != pair[1].0).enumerate() {
             let (from, to) = (pair[0].0, pair[1].0);
+            if is_first_write && index == 0 && self.config.takes_over.as_ref().is_some_and(|it| it.phase != from) {
+                self.reach("taken over");
+                self.note_transition(from, to, false, world);
+                continue;
+            }
             let is_proper = self.is_proper(from, to, &caused_by);
             assert!(
                 is_proper,
@@ -77,7 +96,10 @@ impl Checks {
                 causes.collect::<Vec<_>>()
             );
             if to == Phase::Draining {
-                self.past.is_for_restart = from != Phase::Leaving && caused_by(&["/drain?restart"]);
+                self.past.is_for_restart = from != Phase::Leaving && self.past.awaits_restart;
+                if self.past.is_for_restart && !caused_by(&["/drain"]) {
+                    self.reach("restart with the gate open");
+                }
                 self.check_wait_for_callers(from, pair[1].1, world.now);
             }
             self.note_transition(from, to, turns.len() == 1, world);
@@ -98,14 +120,17 @@ impl Checks {
 
     /// Invariant 6: only its proper cause changes a phase. A reload, a trap and the registry never do.
     fn is_proper(&mut self, from: Phase, to: Phase, caused_by: &dyn Fn(&[&str]) -> bool) -> bool {
+        // Each app has its own state, and a deploy changes which one serves.
+        let changes_app = self.config.deploy.is_some() && caused_by(&["/de", "/drain", "/exited", "admin"]);
         match (from, to) {
+            _ if changes_app && !from.is_departing() && !to.is_departing() => true,
             (Phase::Leaving, Phase::Draining) | (Phase::Draining, Phase::Drained) => true,
             (Phase::Starting | Phase::Unready, Phase::Serving) => caused_by(&["/ready", "app"]),
             (Phase::Serving, Phase::Unready) => {
                 caused_by(&["app"]) && self.past.failed_probes >= self.failure_threshold()
             }
-            (Phase::Starting, Phase::Draining) => caused_by(&["/drain", "admin"]),
-            (Phase::Serving | Phase::Unready, Phase::Draining) => caused_by(&["/drain?restart"]),
+            (Phase::Starting, Phase::Draining) => caused_by(&["/drain", "admin"]) || self.past.awaits_restart,
+            (Phase::Serving | Phase::Unready, Phase::Draining | Phase::Drained) => self.past.awaits_restart,
             (Phase::Serving | Phase::Unready, Phase::Starting) => caused_by(&["/exited"]),
             (_, Phase::Leaving) => !from.is_departing() && caused_by(&["/drain", "/deregister", "admin"]),
             (_, Phase::Starting) => {
@@ -128,7 +153,7 @@ impl Checks {
         let is_overdue = from == Phase::Leaving && now >= past.departing_since + drain.max_wait;
         let has_exited = from == Phase::Leaving && app == AppState::Starting;
         let has_sibling = past.sibling_answered.is_some_and(|at| now <= at + SIBLING_ANSWER_HOLDS);
-        let is_excused = is_overdue || has_exited || has_sibling || past.is_for_restart;
+        let is_excused = is_overdue || has_exited || has_sibling || past.is_for_restart || past.has_deadline;
         assert!(has_waited || is_excused, "invariant 7: the gate closed before min_wait had passed");
         if has_sibling && !has_waited {
             self.reach("wait cut short for a sibling");
@@ -142,13 +167,18 @@ impl Checks {
         match (from.is_departing(), to.is_departing()) {
             (false, true) => {
                 self.past.departing_since = world.now;
-                self.past.counts_from = is_alone.then_some(world.counted.len());
+                self.past.counts_from = (is_alone && !self.past.awaits_restart).then_some(world.counted.len());
                 self.past.signs_of_restart *= u32::from(!is_alone);
             }
             (true, false) => {
                 self.reach("coming back");
                 (self.past.counts_from, self.past.is_for_restart, self.deadlines.drain) = (None, false, None);
                 self.past.app_starting = world.now;
+                // In a race, a command may have come after the return.
+                if is_alone {
+                    let past = &mut self.past;
+                    (past.awaits_restart, past.has_deadline, past.ends_proxy) = (false, false, false);
+                }
                 self.listings.note_return();
             }
             _ => {}
@@ -156,7 +186,7 @@ impl Checks {
         match to {
             Phase::Serving => self.past.failed_probes = 0,
             Phase::Draining => self.past.draining_since = world.now,
-            Phase::Drained => self.deadlines.drain = None,
+            Phase::Drained => (self.deadlines.drain, self.past.drained_since) = (None, world.now),
             _ => {}
         }
     }

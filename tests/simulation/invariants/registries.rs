@@ -85,7 +85,7 @@ impl Checks {
         let result = result.as_ref().unwrap();
         let status = result.as_ref().map_or(599, |reply| reply.status);
         match (call.cluster.as_str(), kind_of(&call.cluster)) {
-            ("app", _) => self.note_probe(result),
+            ("app" | "app_second", _) => self.note_probe(result),
             ("siblings", _) if !(502..=504).contains(&status) => self.past.sibling_answered = Some(world.now),
             (_, Some(kind)) if fate.instead.is_none() && world.now <= sent_at + call.timeout => match status {
                 200 | 204 if is_withdrawal(call) => self.listings.was_found[kind as usize] = false,

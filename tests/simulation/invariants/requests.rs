@@ -30,6 +30,7 @@ impl Checks {
         let may_wait = may(Action::Stall) || may(Action::Relay);
         let was_in = |wanted| states.iter().any(|(phase, _)| *phase == wanted);
         let was_stalled = self.stalled.contains(&id);
+        self.check_app_of(stream, world);
         let (situation, is_proper) = match stream.state {
             State::InApp if was_stalled => ("stalled request passed", may(Action::Pass)),
             State::InApp => ("request passed", may(Action::Pass) || self.may_be_behind(stream, now)),
@@ -41,13 +42,18 @@ impl Checks {
             State::Relayed(_) => ("request relayed", may(Action::Relay)),
             State::Reset => ("request reset", may(Action::Reset)),
             State::Cut => {
-                let is_due = stream.visit.is_websocket
-                    || now >= self.past.draining_since + self.config.drain.timeout
-                    || self.may_seem_dead(stream.node, now);
-                assert!(is_due, "invariant 7: request {id} was cut before drain.timeout");
+                let due = match stream.visit.is_websocket {
+                    true => self.past.drained_since + self.config.drain.stream_timeout,
+                    false => self.past.draining_since + self.config.drain.timeout,
+                };
+                let is_due = now >= due || self.may_seem_dead(stream.node, now);
+                assert!(is_due, "invariant 7: request {id} was cut before its time");
                 ("request cut", was_in(Phase::Draining) || was_in(Phase::Drained))
             }
             _ if may(Action::Reject) && !was_stalled => ("request refused", true),
+            _ if was_in(Phase::Drained) && self.past.ends_proxy && !self.has_waited_enough(stream, world) => {
+                ("stalled request refused for the proxy's stop", true)
+            }
             _ => {
                 let is_due = self.has_waited_enough(stream, world) || (!was_stalled && self.has_no_room(world));
                 let is_for_another = may(Action::Relay) && self.has_another_sibling(stream);
@@ -88,7 +94,7 @@ impl Checks {
     }
 
     /// Whether the sidecar that sent it here can send it elsewhere.
-    fn has_another_sibling(&self, Stream { visit, .. }: &Stream) -> bool {
+    pub(super) fn has_another_sibling(&self, Stream { visit, .. }: &Stream) -> bool {
         let is_oversized = visit.header("content-length").is_some() && self.config.relay.second_look.0;
         visit.header(RELAYED_HEADER).is_some() && !is_oversized
     }
@@ -106,12 +112,30 @@ impl Checks {
         reported.count() + 1 >= self.config.gate.max_stalled.0 as usize
     }
 
+    pub(super) fn note_what_is_left(&mut self, line: &str) {
+        if line.contains("-> drained") {
+            self.left_requests =
+                if line.ends_with("requests unknown") && self.past.has_deadline { usize::MAX } else { 0 };
+        }
+        let named = line.strip_prefix("left to the app's own shutdown: ").and_then(|rest| rest.split_once(" request"));
+        if let Some((count, _)) = named {
+            assert!(self.past.may_leave_requests, "invariant 1: a drain with time has left requests to the app");
+            self.left_requests = self.left_requests.max(count.parse().unwrap());
+            self.reach("request left to the app");
+        }
+    }
+
     /// Invariant 1. Nothing can count or cut the requests of a dead VM, so they are only owed `drain.timeout`.
     pub(super) fn check_app_is_empty(&mut self, world: &World) {
+        let mut named = self.left_requests;
         for id in self.open_streams.clone() {
             let stream @ Stream { node, state, .. } = world.stream(id);
             // A warm-up's route falls back to the app.
             if !is_gated(stream) || !matches!(state, State::InApp | State::Relayed("warmup")) {
+                continue;
+            }
+            if stream.visit.is_websocket {
+                self.reach("stream left to the app");
                 continue;
             }
             let owed_from = self.last_ticks.get(node).map_or(0, |tick| *tick).min(self.past.draining_since);
@@ -119,6 +143,10 @@ impl Checks {
                 true => self.may_seem_dead(*node, world.now),
                 false => world.now >= owed_from + self.config.drain.timeout,
             };
+            if !is_excused && named > 0 {
+                named -= 1;
+                continue;
+            }
             assert!(is_excused, "invariant 1: drained while request {id} on node {node} is in the app");
             self.reach(if world.is_alive(*node) { "worker hung through a drain" } else { "request outlived its VM" });
         }

@@ -9,6 +9,9 @@ use crate::world::World;
 use crate::world::stream::State;
 
 const RENEWAL: Millis = SECOND;
+/// Enough for the few requests that a schedule stalls to be let in, however slow the app is.
+const SLOW_START_ROUNDS: Millis = 4;
+const SLOW_START_PATIENCE: Millis = 150;
 
 #[derive(Default)]
 pub(super) struct Deadlines {
@@ -48,7 +51,7 @@ impl Checks {
         for stream in streams.filter(|stream| stream.state == State::Waiting) {
             let limit = match route(stream) {
                 "/orders" => self.config.gate.stall_timeout.0,
-                "/drain" | "/drain?restart=true" => self.config.budget() + 10 * SECOND,
+                "/drain" | "/drain?restart=true" | "/drain?within=900ms" => self.config.budget() + 10 * SECOND,
                 "/drain?until=proxy" => self.config.proxy_budget() + 10 * SECOND,
                 // Eureka's peers get 3 s to copy a heartbeat.
                 "/deregister" => 5 * REGISTRY_TIMEOUT + 3 * SECOND,
@@ -59,8 +62,9 @@ impl Checks {
             let is_late = |due: Millis, slack| world.now > due.max(self.awake_at(stream.node)) + slack;
             let (path, since) = (&stream.visit.path, stream.arrived_at);
             assert!(!is_late(since + limit, SLACK), "invariant 4: {path} from {since} has no answer");
+            let slow_start = SLOW_START_ROUNDS * (SLOW_START_PATIENCE + world.tick_lateness);
             assert!(
-                !is_gated(stream) || !is_late(self.past.gate_shut, self.news_delay),
+                !is_gated(stream) || !is_late(self.past.gate_shut, self.news_delay + slow_start),
                 "invariant 7: an open gate stalls a request"
             );
         }

@@ -103,7 +103,7 @@ fn odd_requests_get_an_answer_in_every_phase_and_leave_no_count() {
         "readiness": null,
         "control": { "token": "token" },
         "gate": { "bypass": ["/ping"], "draining": "relay", "stall_timeout": "50ms" },
-        "drain": { "inspect_replies": true, "max_wait": "0s" },
+        "drain": { "max_wait": "0s" },
     }));
     plan.config.http_filters("traffic").insert(1, lua(BEHIND));
     plan.config.http_filters("traffic").insert(0, lua(IN_FRONT));

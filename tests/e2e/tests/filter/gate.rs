@@ -21,7 +21,7 @@ fn reject_answers_at_once_and_the_app_sees_nothing() {
     answer(&mut held, 200);
     assert_includes(
         &answer(&mut drain, 200).json(),
-        json!({ "drain": { "outcome": "clean", "refused": 1, "cut": 0 } }),
+        json!({ "drain": { "outcome": "lossy", "refused": 1, "cut": 0 } }),
     );
     assert_refused(&get(&sidecar.url("/work?id=later")), "drained");
     assert_eq!(sidecar.app.ledger(), [""; 0]);

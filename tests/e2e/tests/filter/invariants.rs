@@ -41,7 +41,7 @@ fn once_drained_no_request_is_inside_the_app_and_none_gets_in() {
         sidecar.app.stop(Signal::KILL);
         assert_includes(
             &status,
-            json!({ "phase": "drained", "in_flight": 0, "drain": { "outcome": "clean", "cut": 0 } }),
+            json!({ "phase": "drained", "in_flight": 0, "drain": { "cut": 0 }, "losses": { "cut": 0 } }),
         );
         load.wait_for_more(50);
         sidecar.app.start();

@@ -8,6 +8,8 @@ mod gate;
 mod hooks;
 mod hot_restart;
 mod invariants;
+mod lone_restart;
+mod losses;
 mod observability;
 mod probes;
 mod protocols;

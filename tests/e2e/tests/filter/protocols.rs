@@ -2,7 +2,6 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::time::{Duration, Instant};
 
 use harness::http::Connection;
 use harness::sidecar::Sidecar;
@@ -73,39 +72,37 @@ fn open_events(sidecar: &Sidecar, accept: &str) -> Connection {
 }
 
 #[test]
-fn long_streams_are_closed_spread_out_while_a_slow_request_gets_the_full_timeout() {
-    let sidecar = plain().patch(json!({ "drain": { "stream_timeout": "6s", "timeout": "5m" } })).serving();
-    let websockets: Vec<_> = (0..20).map(|_| open_websocket(&sidecar)).collect();
-    let events: Vec<_> = (0..20).map(|_| open_events(&sidecar, "text/event-stream")).collect();
+fn long_streams_are_left_to_the_app_and_cut_only_if_it_leaves_them_open() {
+    let sidecar = plain().patch(json!({ "drain": { "stream_timeout": "3s", "timeout": "5m" } })).serving();
+    let mut websockets: Vec<_> = (0..20).map(|_| open_websocket(&sidecar)).collect();
+    let mut events = ["text/event-stream", "*/*"].map(|accept| open_events(&sidecar, accept));
     let mut slow = hold_request(&sidecar);
-    let watch_websocket =
-        |mut websocket: WebSocket<_>| std::thread::spawn(move || (websocket.read().unwrap_err(), Instant::now()).1);
-    let watch_events =
-        |mut stream: Connection| std::thread::spawn(move || (stream.read_until_closed(), Instant::now()).1);
-    let watchers: Vec<_> =
-        websockets.into_iter().map(watch_websocket).chain(events.into_iter().map(watch_events)).collect();
 
     let mut drain = ask_to_drain(&sidecar);
-    let mut closed_at: Vec<_> = watchers.into_iter().map(|watcher| watcher.join().unwrap()).collect();
-    closed_at.sort();
-    assert!(closed_at[35] - closed_at[4] > Duration::from_secs(2), "they were closed all at once");
-    sidecar.wait_for_status("only the slow request is left", |status| status["in_flight"] == 1);
+    sidecar.wait_for_phase("draining");
+    websockets[0].send(Message::text("still there")).unwrap();
+    assert_eq!(websockets[0].read().unwrap(), Message::text("still there"));
     sidecar.app.release_held();
     answer(&mut slow, 200);
-    assert_includes(&answer(&mut drain, 200).json(), json!({ "drain": { "outcome": "clean", "cut": 40 } }));
-    assert_eq!(sidecar.envoy.metric("cut_total"), 40);
+    let left = json!({ "requests": 0, "streams": { "websockets": 20, "event_streams": 2 } });
+    let drained = json!({ "drain": { "outcome": "clean", "cut": 0, "left_to_app": left } });
+    assert_includes(&answer(&mut drain, 200).json(), drained);
+
+    websockets.iter_mut().for_each(|websocket| _ = websocket.read().unwrap_err());
+    events.iter_mut().for_each(|stream| _ = stream.read_until_closed());
+    assert_includes(&sidecar.status(), json!({ "drain": { "outcome": "clean", "cut": 22 }, "losses": { "cut": 0 } }));
+    assert!(sidecar.envoy.process.log().contains("left to the app's own shutdown: 20 WebSockets, 2 event streams"));
 }
 
 #[test]
-fn an_event_stream_that_no_route_marks_is_known_by_its_reply() {
-    let drain = json!({ "drain": { "stream_timeout": "100ms", "timeout": "1h" } });
-    let inspecting = plain().patch(drain.clone()).patch(json!({ "drain": { "inspect_replies": true } })).serving();
-    let leaving = plain().patch(drain).serving();
-    leaving.command("/deregister");
-    for sidecar in [inspecting, leaving] {
-        let _events = open_events(&sidecar, "*/*");
-        assert_includes(&sidecar.command("/drain"), json!({ "drain": { "outcome": "clean", "cut": 1 } }));
-    }
+fn a_request_that_would_accept_an_event_stream_gets_the_time_of_a_plain_one() {
+    let sidecar = plain().patch(json!({ "drain": { "stream_timeout": "0s", "timeout": "1h" } })).serving();
+    let mut post = Connection::open(sidecar.traffic);
+    post.send_head("POST", "/work?ms=3000", &[("accept", "application/json, text/event-stream")], 0);
+    wait::until("it is inside the app", || sidecar.app.active() == 1);
+    let drained = json!({ "in_flight": 0, "drain": { "outcome": "clean", "cut": 0 } });
+    assert_includes(&sidecar.command("/drain"), drained);
+    answer(&mut post, 200);
 }
 
 #[test]

@@ -60,7 +60,10 @@ fn reloads_while_serving_and_in_mid_drain_change_no_phase_and_lose_no_count() {
     }
     sidecar.app.release_held();
     held.iter_mut().for_each(|connection| _ = answer(connection, 200));
-    assert_includes(&answer(&mut drain, 200).json(), json!({ "drain": { "outcome": "clean", "refused": 3 } }));
+    assert_includes(
+        &answer(&mut drain, 200).json(),
+        json!({ "drain": { "outcome": "lossy", "refused": 3 }, "losses": { "refused": 3 } }),
+    );
     assert_eq!(phases_entered(&sidecar), ["starting", "serving", "leaving", "draining", "drained"]);
     assert_eq!(registry.client.addresses(), []);
 }

@@ -10,6 +10,11 @@ pub fn plain() -> Plan {
     Plan::reference().hurried()
 }
 
+/// The same, with a gate that holds requests through a restart.
+pub fn stalling() -> Plan {
+    plain().patch(json!({ "gate": { "starting": "stall", "draining": "stall", "stall_timeout": "2m" } }))
+}
+
 /// An instance whose app runs, and which stays in `starting` until `POST /ready`.
 pub fn awaiting_ready(settings: Value) -> Sidecar {
     let mut plan = plain().patch(json!({ "readiness": null })).patch(settings);

@@ -40,7 +40,7 @@ fn a_rolling_restart_without_a_wait_loses_nothing(kind: Kind) {
 
     for (index, sidecar) in sidecars.iter_mut().enumerate() {
         load.wait_for_more(50);
-        assert_eq!(sidecar.command("/drain")["drain"]["outcome"], "clean");
+        assert_eq!(sidecar.command("/drain")["drain"]["cut"], 0);
         sidecar.app.stop(Signal::KILL);
         gateway.wait_for_instances(SERVICE, &[addresses[1 - index]]);
         sidecar.envoy.process.stop(Signal::TERM);

@@ -89,19 +89,12 @@ fn a_listed_sibling_that_takes_no_request_does_not_cut_the_wait_short() {
 }
 
 #[test]
-fn a_refusing_sibling_is_taken_out_of_rotation_and_one_whose_app_fails_is_not() {
+fn a_sibling_whose_app_fails_requests_stays_in_rotation() {
     let registry = Registry::patient(Kind::Nacos);
     let failing = Stub::start(|_| Reply::text(503, "the app's own error"));
-    let refusing = plan(&registry).patch(json!({ "registry": { "service": "other" } })).start();
     let sidecar = plan(&registry).start();
-    let ejections = || sidecar.envoy.stat("cluster.siblings.outlier_detection.ejections_enforced_total");
-
     Entry::at(SERVICE, loopback(failing.port)).add_to(&registry.client);
     (0..10).for_each(|_| assert_eq!(http::post(&sidecar.url("/work")).text(), "the app's own error"));
-    assert_eq!((failing.received().len(), ejections()), (10, 0));
-
-    Entry::at(SERVICE, refusing.traffic).add_to(&registry.client);
-    wait::until("it is ejected", || {
-        http::post(&sidecar.url("/work")).text() == "the app's own error" && ejections() > 0
-    });
+    let ejections = sidecar.envoy.stat("cluster.siblings.outlier_detection.ejections_enforced_total");
+    assert_eq!((failing.received().len(), ejections), (10, 0));
 }

@@ -98,7 +98,10 @@ fn a_drain_closes_an_event_stream_whichever_way_it_came() {
     };
     let assert_closes = |sidecar: &Sidecar, mut events: Connection| {
         let drain = sidecar.command("/drain")["drain"].take();
-        assert_eq!((&drain["outcome"], &drain["cut"]), (&json!("clean"), &json!(1)));
+        assert_eq!(
+            (&drain["outcome"], &drain["left_to_app"]["streams"]["event_streams"]),
+            (&json!("clean"), &json!(1))
+        );
         events.read_until_closed();
     };
     assert_closes(&first, open(&first));

@@ -79,6 +79,7 @@ fn an_app_without_a_sidecar_gets_nothing_at_a_sidecars_address() {
 
     // Not even when it is the only one left.
     scene.serving.envoy.process.stop(Signal::KILL);
+    scene.drained.envoy.process.stop(Signal::KILL);
     http::post(&scene.gateway.url("/work?id=last")).expect_status(503);
     assert_eq!(stranger.ledger(), [""; 0]);
 }

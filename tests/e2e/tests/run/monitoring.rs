@@ -93,7 +93,7 @@ fn the_dashboard_and_the_alerts_tell_a_lossless_rollout_from_a_service_in_troubl
     }
 
     let alerted = |name: &str| prometheus.by_service(&format!("ALERTS{{alertname='Lameduck{name}'}}"));
-    for name in ["CallersRefused", "StreamsCut", "RegistryFailing", "RelayBroken", "HooksFailing"] {
+    for name in ["CallersRefused", "RequestsLost", "StreamsCut", "RegistryFailing", "RelayBroken", "HooksFailing"] {
         wait::until_seen(name, || alerted(name), |services| services.keys().eq(["billing"]));
     }
     assert_every_rule_has_its_metrics(&prometheus);
