@@ -14,8 +14,8 @@ use crate::release::Release;
 /// How servers say that another process has their port or their lock.
 const SIGNS_OF_CONFLICT: [&str; 7] =
     ["in use", "addrinuse", "eaddrinuse", "already running", "lock", "locked", "locking"];
-const CONFLICT_ADVICE: &str = "It seems that two of this app cannot run at once. Make it listen on $PORT or {port}, or \
-                               use `lameduck restart`, which stops the old one first.";
+const CONFLICT_ADVICE: &str =
+    "Make it listen on $PORT or {port}, or use `lameduck restart`, which stops the old one first.";
 
 enum Stage {
     Checking,
@@ -35,8 +35,9 @@ pub(super) struct Deploy {
     beginning: Beginning,
     old: Side,
     is_old_exit_reported: bool,
+    is_interrupted: bool,
     /// Whether the new app ran, but never listened where it was asked to.
-    ignored_its_port: bool,
+    never_listened: bool,
     progress: String,
 }
 
@@ -49,16 +50,14 @@ impl Deploy {
             beginning: instance.begin(step.now),
             old: instance.serving,
             is_old_exit_reported: false,
-            ignored_its_port: false,
+            is_interrupted: false,
+            never_listened: false,
             progress: String::new(),
         }
     }
 
     pub fn on_client_left(&mut self, client: Client) {
-        if client == self.waiting.client && matches!(self.stage, Stage::Checking | Stage::Announcing | Stage::Switching)
-        {
-            self.stage = Stage::Aborting("the deploy was interrupted".into());
-        }
+        self.is_interrupted |= client == self.waiting.client;
     }
 
     pub fn cancel(&self, cause: &str, step: &mut Step) {
@@ -67,7 +66,8 @@ impl Deploy {
 
     pub fn advance(&mut self, instance: &mut Instance, step: &mut Step) -> Option<Next> {
         let new = self.old.other();
-        if matches!(self.stage, Stage::Announcing | Stage::Switching)
+        // An abort that came before the filter has heard of this deploy would undo the one before it.
+        if matches!(self.stage, Stage::Switching)
             && let Some(cause) = self.cause_to_abort(instance)
         {
             self.stage = Stage::Aborting(cause);
@@ -85,12 +85,13 @@ impl Deploy {
             }
             Stage::Announcing => match instance.proxy.ask(Call::Deploy, step)? {
                 Ok(_) => self.stage = Stage::Switching,
-                Err(error) => self.stage = Stage::Aborting(format!("the deploy was refused: {error}")),
+                Err(error) => self.stage = Stage::StoppingNew(format!("the deploy was refused: {error}")),
             },
             Stage::Switching => self.follow_switch(instance, step)?,
             Stage::StoppingOld => {
-                let status =
-                    instance.stop_app(self.old, step).then(|| instance.proxy.ask(Call::Status, step))??.ok()?;
+                // From then on, no abort can send requests back there.
+                let exited = Call::Exited(self.old);
+                let status = instance.stop_app(self.old, step).then(|| instance.proxy.ask(exited, step))??.ok()?;
                 let report = match instance.serving_app().ending() {
                     Some(ending) => Report::Failed(format!("the new app {ending}, after the old one was stopped")),
                     None if !status.callable => Report::Failed(format!("deployed, but {}", obstacle(&status))),
@@ -125,7 +126,8 @@ impl Deploy {
     fn cause_to_abort(&self, instance: &mut Instance) -> Option<String> {
         let has_lost_proxy = instance.proxy.restarts != self.beginning.proxy_restarts;
         let ending = instance.app(self.old.other()).ending().map(|ending| format!("the new app {ending}"));
-        ending.or(has_lost_proxy.then(|| "Envoy ended during the deploy".into()))
+        let ending = ending.or(has_lost_proxy.then(|| "Envoy ended during the deploy".into()));
+        ending.or(self.is_interrupted.then(|| "the deploy was interrupted".into()))
     }
 
     fn follow_switch(&mut self, instance: &mut Instance, step: &mut Step) -> Option<()> {
@@ -139,7 +141,9 @@ impl Deploy {
             DeployStage::Probing if step.now >= instance.app(new).started_at + self.waiting.timeout => {
                 let timeout = humantime::format_duration(Duration::from_millis(self.waiting.timeout));
                 let error = last_error.unwrap_or("it has not said so with `lameduck ready`".into());
-                self.ignored_its_port = is_app_port_closed(&error);
+                self.never_listened = is_app_port_closed(&error);
+                let closed = format!("nothing listens on its port, {}", instance.rules.app_ports[new as usize]);
+                let error = if self.never_listened { closed } else { error };
                 self.stage = Stage::Aborting(format!("the new app is not ready after {timeout}: {error}"));
                 return None;
             }
@@ -176,8 +180,10 @@ impl Deploy {
             lines.push("The new app's last lines:".into());
             lines.extend(last_lines.iter().map(|line| format!("  {line}")));
         }
-        if self.ignored_its_port || last_lines.iter().any(|line| tells_of_conflict(line)) {
-            lines.push(CONFLICT_ADVICE.into());
+        if last_lines.iter().any(|line| tells_of_conflict(line)) {
+            lines.push(format!("It seems that two of this app cannot run at once. {CONFLICT_ADVICE}"));
+        } else if self.never_listened {
+            lines.push(format!("If it is slow, raise --timeout. It may also have a fixed port. {CONFLICT_ADVICE}"));
         }
         lines.join("\n")
     }

@@ -114,6 +114,21 @@ fn a_bad_deploy_never_touches_the_old_app() {
 }
 
 #[test]
+fn a_deploy_that_fails_at_its_very_start_does_not_undo_the_one_before() {
+    for ticks in 0..4 {
+        for is_interrupted in [false, true] {
+            let mut world = serving(rules());
+            assert_ends_with(&mut world, deploy("good", 1), "Done");
+            let client = world.order(deploy("hanging", 2));
+            world.run(25 * ticks);
+            world.send(if is_interrupted { Event::ClientLeft(client) } else { Event::AppEnded(Side::First, 1) });
+            assert!(outcome(&mut world, client).starts_with("Failed"));
+            assert_eq!(world.served(), Some(&release("good", 1)));
+        }
+    }
+}
+
+#[test]
 fn a_restart_that_another_overtakes_fails() {
     let mut world = serving(rules());
     let first = world.order(restart("hanging", 1));

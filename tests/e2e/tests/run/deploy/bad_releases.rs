@@ -2,7 +2,7 @@
 
 use harness::app::App;
 use harness::callers::HASTY;
-use harness::http::Connection;
+use harness::http::{self, Connection};
 use harness::instance::{Instance, Said, descendants, is_alive, signal};
 use harness::load::Load;
 use harness::process::Signal;
@@ -25,7 +25,7 @@ fn one_that_hangs_or_is_interrupted_is_stopped_and_a_second_is_refused() {
     let before = descendants(run.id());
 
     let timed_out = instance.ask(&[&["deploy", "--timeout", "2s"], &HANGS[..]].concat());
-    timed_out.expect(1, "not ready after 2s").expect(1, "the old one still serves");
+    timed_out.expect(1, "not ready after 2s: nothing listens on its port").expect(1, "the old one still serves");
 
     for interruption in [Signal::INT, Signal::KILL] {
         let mut deploy = instance.start(&[&["deploy"], &HANGS[..]].concat());
@@ -45,6 +45,11 @@ fn one_that_hangs_or_is_interrupted_is_stopped_and_a_second_is_refused() {
 
     // The variable of the failed releases is forgotten.
     instance.ask(&["deploy"]).expect(0, "deployed");
+    // Nothing leads back to the app that is gone.
+    instance.ask(&["deploy", "--", "false"]).expect(1, "the old one still serves");
+    http::post(&format!("http://{}/deploy/abort", instance.control));
+    instance.ask(&["deploy"]).expect(0, "deployed");
+    http::post(&format!("http://{}/deploy/abort", instance.control));
     assert_lossless("deploys that hang", load, &[&instance]);
 }
 
