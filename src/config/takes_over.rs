@@ -12,7 +12,8 @@ pub struct TakesOver {
     /// The app that gets the requests.
     pub app: Side,
     pub phase: Phase,
-    /// In `leaving`: whether a drain was asked, and not a bare removal.
+    /// In `leaving`: whether a drain was asked, and not a bare removal. In `serving`: whether a restart has yet to
+    /// close the gate.
     pub is_drain_asked: bool,
     pub proxy_restarts: u64,
     pub losses: Losses,

@@ -54,6 +54,11 @@ impl ActiveStream {
     pub fn is_long(&self) -> bool {
         matches!(self.progress, Progress::Long(_))
     }
+
+    /// An event stream that ends before a tick has seen it is none either.
+    pub fn is_plain(&self) -> bool {
+        !matches!(self.progress, Progress::Long(_) | Progress::LongFrom(_, Kind::Events))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Default)]

@@ -108,7 +108,7 @@ impl LossCounter {
         breakage: &dyn Fn() -> Option<Breakage>,
     ) {
         if self.counts(id) {
-            let (marks, is_plain) = (self.marks_of(id), in_app.is_some_and(|stream| !stream.is_long()));
+            let (marks, is_plain) = (self.marks_of(id), in_app.is_some_and(|stream| stream.is_plain()));
             let mut lost = Losses::default();
             match (is_plain || at_sibling).then(breakage).flatten() {
                 Some(Breakage::Unreachable) => lost.refused = (!marks.outlives_unreachable).into(),

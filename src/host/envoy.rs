@@ -117,7 +117,7 @@ fn reply_header(name: &str) -> Option<Vec<u8>> {
 
 impl StreamFacts for Envoy {
     fn is_upgraded(&self, id: StreamId) -> bool {
-        hostcalls::set_effective_context(id).is_ok() && number(&["response", "code"]) == Some(101)
+        hostcalls::set_effective_context(id).is_ok() && is_upgraded()
     }
 }
 
@@ -125,8 +125,13 @@ impl StreamFacts for Envoy {
 pub fn breakage() -> Option<Breakage> {
     match number(&["response", "flags"])? {
         flags if flags & UNREACHABLE != 0 => Some(Breakage::Unreachable),
-        flags => (flags & BROKEN != 0).then_some(Breakage::Broken),
+        // Envoy notes the same for an upgraded connection that the app closes in good order.
+        flags => (flags & BROKEN != 0 && !is_upgraded()).then_some(Breakage::Broken),
     }
+}
+
+fn is_upgraded() -> bool {
+    number(&["response", "code"]) == Some(101)
 }
 
 fn number(path: &[&str]) -> Option<u64> {

@@ -41,6 +41,10 @@ pub(crate) struct Departure {
 }
 
 impl Departure {
+    pub(super) fn for_restart(is_alone: bool, now: Millis) -> Self {
+        Self { is_for_restart: true, is_alone, ..Self::asked(Some(now)) }
+    }
+
     pub(super) fn asked(asked_at: Option<Millis>) -> Self {
         Self { asked_at, ..Self::default() }
     }

@@ -91,7 +91,10 @@ impl StateMachine {
             self.exposure.on_serving();
         }
         const CAUSE: &str = "it takes over from another Envoy";
-        if stage == DepartureStage::Staying {
+        if earlier.phase == Phase::Serving && earlier.is_drain_asked {
+            self.change_state(app, stage, CAUSE, step);
+            self.await_restart(step.now);
+        } else if stage == DepartureStage::Staying {
             self.open_account();
             self.change_state(app, stage, CAUSE, step);
         } else {
@@ -165,19 +168,22 @@ impl StateMachine {
         const CAUSE: &str = "POST /drain?restart=true";
         match self.current_departure() {
             Some(departure) if departure.is_for_restart => {}
-            None if self.settings.stall_timeout.is_some() => {
-                let mut departure = Departure::asked(Some(step.now));
-                (departure.is_for_restart, departure.is_alone) = (true, !self.settings.sibling_takes_over);
-                let keeps_gate_open = departure.is_alone && self.state.phase() == Phase::Serving;
-                self.begin_round(departure, step.now);
-                if keeps_gate_open {
-                    (self.state.orders.awaits_restart, self.state.epoch) = (true, self.state.epoch + 1);
-                } else {
-                    self.close_for_restart(has_registry, CAUSE, step);
-                }
+            None if self.settings.stall_timeout.is_none() => self.drain(CAUSE, step),
+            None if !self.settings.sibling_takes_over && self.state.phase() == Phase::Serving => {
+                self.await_restart(step.now);
             }
-            _ => self.drain(CAUSE, step),
+            None => {
+                self.begin_round(Departure::for_restart(!self.settings.sibling_takes_over, step.now), step.now);
+                self.close_for_restart(has_registry, CAUSE, step);
+            }
+            Some(_) => self.drain(CAUSE, step),
         }
+    }
+
+    /// With no sibling, the gate stays open for as long as the app has to run anyway.
+    fn await_restart(&mut self, now: Millis) {
+        self.begin_round(Departure::for_restart(true, now), now);
+        (self.state.orders.awaits_restart, self.state.epoch) = (true, self.state.epoch + 1);
     }
 
     pub(super) fn close_for_restart(&mut self, has_registry: bool, cause: &str, step: &mut Step) {
@@ -187,9 +193,7 @@ impl StateMachine {
     }
 
     pub(super) fn close_at_once(&mut self, cause: &str, step: &mut Step) {
-        let mut departure = Departure::asked(Some(step.now));
-        departure.is_for_restart = true;
-        self.depart(DepartureStage::Draining, departure, cause, step);
+        self.depart(DepartureStage::Draining, Departure::for_restart(false, step.now), cause, step);
     }
 
     /// What the caller of a drain waits for, and for how long at most.

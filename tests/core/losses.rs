@@ -1,6 +1,6 @@
 //! What callers lose from the start of a drain, restart or deploy until the instance is callable again.
 
-use lameduck::http::{Breakage, RELAYED_HEADER};
+use lameduck::http::{Breakage, RELAYED_HEADER, ReplyKind};
 use lameduck::metrics::Counter;
 use serde_json::{Value, json};
 
@@ -80,6 +80,16 @@ fn a_request_that_was_left_to_the_app_counts_only_if_the_app_breaks_it() {
     assert_reported(&mut sidecar, "clean", losses(0, 0, 0));
     sidecar.fail(broken, Breakage::Broken);
     assert_reported(&mut sidecar, "lossy", losses(0, 1, 0));
+}
+
+#[test]
+fn an_event_stream_that_breaks_at_once_is_no_lost_request() {
+    let mut sidecar = Sidecar::serving(json!({}));
+    let events = sidecar.request(1, FOREVER);
+    sidecar.post("/drain?within=1s");
+    sidecar.begin_reply(events, ReplyKind::EventStream);
+    sidecar.fail(events, Breakage::Broken);
+    assert_reported(&mut sidecar, "clean", losses(0, 0, 0));
 }
 
 #[test]

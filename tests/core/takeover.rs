@@ -63,6 +63,16 @@ fn a_departure_that_is_taken_over_is_never_registered_and_never_clean_after_a_lo
 }
 
 #[test]
+fn a_restart_that_is_taken_over_with_its_gate_open_keeps_its_losses() {
+    let mut config = taking_over("serving", 1);
+    config["takes_over"]["is_drain_asked"] = json!(true);
+    let mut sidecar = Sidecar::new(config);
+    sidecar.run(3000);
+    let (_, status) = sidecar.post("/drain?restart=true");
+    assert_eq!((&status["drain"]["outcome"], &status["losses"]["cut"]), (&json!("lossy"), &json!(3)));
+}
+
+#[test]
 fn a_new_process_learns_from_the_old_one_that_the_app_is_ready_and_warm() {
     for readiness in [json!({}), json!(null)] {
         let warmup = json!({ "duration": "1m", "by": "weight" });

@@ -161,7 +161,8 @@ impl Proxy {
     pub fn handover(&self, serving: Side) -> TakesOver {
         let (phase, losses) = self.status.as_ref().map(|status| (status.phase, status.losses)).unwrap_or_default();
         let drain = self.status.as_ref().and_then(|status| status.drain.as_ref());
-        let is_drain_asked = drain.is_some_and(|drain| drain.wait_left_s.is_some());
+        let is_drain_asked =
+            drain.is_some_and(|it| if phase.is_departing() { it.wait_left_s.is_some() } else { it.outcome.is_none() });
         TakesOver { app: serving, phase, is_drain_asked, proxy_restarts: self.restarts, losses }
     }
 

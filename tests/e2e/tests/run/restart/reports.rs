@@ -44,7 +44,7 @@ fn callers_that_give_up_during_a_slow_start_fail_the_restart() {
     assert_reported(&instance, &run, &said, "gave_up", failed);
 
     // The next restart has its own count.
-    instance.ask(&["restart"]).expect(0, "callers lost nothing");
+    instance.ask(&["restart", "--env", "WAITS_FOR="]).expect(0, "callers lost nothing");
 }
 
 #[test]
