@@ -215,7 +215,7 @@ impl Driver {
             Action::StartProxy(takes_over) => {
                 self.events.extend(failure(processes.start_envoy(Some(&takes_over))).map(Event::ProxyEnded));
             }
-            Action::StopProxy => processes.signal_envoys(Signal::TERM),
+            Action::StopProxy => processes.stop_envoys(),
             Action::KillProxy => processes.signal_envoys(Signal::KILL),
             Action::PrepareReload => {
                 let started = Preparation::start(&self.program, processes).map(|it| self.preparation = Some(it));

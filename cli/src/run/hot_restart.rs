@@ -29,7 +29,8 @@ impl HotRestart {
         Ok(Self { base_id, epoch: 0, stand_ins: Vec::new(), _guard: guard })
     }
 
-    /// When its successor starts, an Envoy tells its own predecessor to end, and aborts if nothing takes the message.
+    /// When it stops or its successor starts, an Envoy tells its own predecessor to end. If nothing takes that message,
+    /// it tries for 10 s and aborts.
     pub fn stand_in_for_ended_envoys(&mut self) -> std::io::Result<()> {
         self.stand_ins.clear();
         for entry in std::fs::read_dir(&paths(self.base_id)[0])? {

@@ -69,6 +69,12 @@ impl Processes {
         self.setup = setup;
     }
 
+    pub fn stop_envoys(&mut self) {
+        // Without them, the stop only takes longer.
+        _ = self.hot_restart.as_mut().map(HotRestart::stand_in_for_ended_envoys);
+        self.signal_envoys(Signal::TERM);
+    }
+
     pub fn signal_envoys(&self, signal: Signal) {
         self.envoy.iter().chain(&self.other_envoy).for_each(|envoy| envoy.group.signal(signal));
     }

@@ -61,6 +61,7 @@ fn new_settings_fail_no_request_and_keep_the_registrys_entry() {
     instance.ask(&["restart"]).expect(0, "restarted");
     let processes = descendants(run.id());
     assert_eq!(run.stop(Signal::TERM).code(), Some(143));
+    assert!(!run.log().contains("hot restart"), "Envoy has looked for its predecessor: {}", run.log());
     assert_eq!(registry.client.addresses(), []);
     wait::until("its processes have ended", || !processes.iter().copied().any(is_alive));
 }
