@@ -29,8 +29,9 @@ module:
 traps:
 	@$(RUST) scripts/build.sh traps target/traps.wasm --features traps
 
-install: build ## Copy the command to $PREFIX/bin (/usr/local)
+install: build ## Copy the command, its man pages and its completions to $PREFIX (/usr/local)
 	install -D -m 755 dist/lameduck "$(DESTDIR)$(PREFIX)/bin/lameduck"
+	umask 022 && dist/lameduck manuals "$(DESTDIR)$(PREFIX)/share"
 
 dist: build ## An archive, the module's OCI image and a sidecar image, in dist/
 	@scripts/dist.sh
@@ -64,7 +65,7 @@ test-e2e: build traps
 test-all: export SIDECAR_BASE = none
 test-all: test test-chaos dist ## Also Eureka, Consul, Spring callers, the deploy recipes and the oldest Envoy
 	@$(CARGO) build --locked --package e2e --example clock_preload
-	@$(E2E) --test run --test peers --test registries --test gateway --test deploy --test clock --test compatibility
+	@$(E2E) --test run --test first_try --test peers --test registries --test gateway --test deploy --test clock --test compatibility
 	@oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest" && $(E2E) --test filter --test relay
 
 test-chaos: build ## Relay and a gateway under random faults (LAMEDUCK_SEED, LAMEDUCK_CHAOS_FOR=20m)

@@ -4,14 +4,18 @@
 # `lameduck config` wrote this file. Change its settings and write it again, so that later fixes reach you.
 
 node: {id: gateway, cluster: gateway}
-admin: {address: {socket_address: {address: "127.0.0.1", port_value: 9901}}}
+admin: {address: {pipe: {path: /dev/shm/lameduck-admin-9902, mode: 384}}}
 static_resources:
   listeners:
   -
     # No request on this listener passes through the module.
     name: traffic
     address: {socket_address: {address: "::", port_value: 8080, ipv4_compat: true}}
-    socket_options: [{description: SO_KEEPALIVE, level: 1, name: 9, int_value: 1}]
+    socket_options:
+    - {description: SO_KEEPALIVE, level: 1, name: 9, int_value: 1}
+    - {description: TCP_KEEPIDLE, level: 6, name: 4, int_value: 40}
+    - {description: TCP_KEEPINTVL, level: 6, name: 5, int_value: 10}
+    - {description: TCP_KEEPCNT, level: 6, name: 6, int_value: 6}
     filter_chains:
     - filters:
       - name: envoy.filters.network.http_connection_manager
@@ -21,7 +25,9 @@ static_resources:
           stream_idle_timeout: 0s
           max_request_headers_kb: 1024
           common_http_protocol_options: {max_headers_count: 10000}
-          http2_protocol_options: {max_concurrent_streams: 2147483647}
+          http2_protocol_options:
+            max_concurrent_streams: 2147483647
+            connection_keepalive: {interval: 45s, interval_jitter: {value: 0}, timeout: 60s}
           http_protocol_options:
             accept_http_10: true
             default_host_for_http_10: localhost
@@ -43,7 +49,7 @@ static_resources:
           generate_request_id: false
           forward_client_cert_details: ALWAYS_FORWARD_ONLY
           route_config:
-            request_headers_to_remove: [x-lameduck-refused]
+            request_headers_to_remove: [x-lameduck-refused, x-lameduck-scheme]
             request_headers_to_add:
             - header:
                 key: x-forwarded-for
@@ -66,11 +72,42 @@ static_resources:
                 - name: envoy.retry_host_predicates.previous_hosts
                   typed_config:
                     "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+              request_headers_to_remove: [x-forwarded-proto]
+              request_headers_to_add: [{header: {key: x-forwarded-proto, value: "%REQ(x-lameduck-scheme)%"}}]
           http_filters:
           - name: envoy.filters.http.router
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
               suppress_envoy_headers: true
+          early_header_mutation_extensions:
+          - name: envoy.http.early_header_mutation.header_mutation
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+              mutations:
+              - append:
+                  header: {key: x-lameduck-scheme, value: "%REQ(x-forwarded-proto)%"}
+                  append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          access_log:
+          - name: envoy.access_loggers.stdout
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+              log_format:
+                text_format_source:
+                  inline_string: "time=%START_TIME% caller=%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT% method=%REQ(:method):20% path=%PATH(NQ):200% status=%RESPONSE_CODE% duration_ms=%DURATION% refused=%RESP(x-lameduck-refused):20% flags=%RESPONSE_FLAGS_LONG% details=%RESPONSE_CODE_DETAILS%\n"
+            filter:
+              and_filter:
+                filters:
+                - or_filter:
+                    filters:
+                    - status_code_filter:
+                        comparison: {op: GE, value: {default_value: 400, runtime_key: lameduck}}
+                    - {response_flag_filter: {flags: [UR, UC, UPE]}}
+                    - {grpc_status_filter: {statuses: [UNAVAILABLE]}}
+                - extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: "'x-lameduck-refused' in response.headers ? !('x-lameduck-relayed' in request.headers) : response.code_details != 'via_upstream' && !response.code_details.startsWith('downstream_remote')"
   -
     # Envoy polls this listener of its own for each service's instances. A poll is held until they change.
     name: discovery

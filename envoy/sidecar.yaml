@@ -1,4 +1,5 @@
 # A sidecar: Envoy takes the service's traffic on 8080 and hands it to the app on 8081.
+# The app sees remote callers as 127.0.0.6, which must be an address of Envoy's machine.
 #
 # `lameduck config` wrote this file. Change its settings and write it again, so that later fixes reach you.
 # Envoy's environment must have [INSTANCE_IP].
@@ -6,14 +7,18 @@
 #
 #   curl -X POST 127.0.0.1:9902/drain    # answers once the app may stop
 
-admin: {address: {socket_address: {address: "127.0.0.1", port_value: 9901}}}
+admin: {address: {pipe: {path: /dev/shm/lameduck-admin-9902, mode: 384}}}
 static_resources:
   listeners:
   -
     # Callers dial this port, and the gate decides what reaches the app.
     name: traffic
     address: {socket_address: {address: "::", port_value: 8080, ipv4_compat: true}}
-    socket_options: [{description: SO_KEEPALIVE, level: 1, name: 9, int_value: 1}]
+    socket_options:
+    - {description: SO_KEEPALIVE, level: 1, name: 9, int_value: 1}
+    - {description: TCP_KEEPIDLE, level: 6, name: 4, int_value: 40}
+    - {description: TCP_KEEPINTVL, level: 6, name: 5, int_value: 10}
+    - {description: TCP_KEEPCNT, level: 6, name: 6, int_value: 6}
     filter_chains:
     - filters:
       - name: envoy.filters.network.http_connection_manager
@@ -23,7 +28,9 @@ static_resources:
           stream_idle_timeout: 0s
           max_request_headers_kb: 1024
           common_http_protocol_options: {max_headers_count: 10000}
-          http2_protocol_options: {max_concurrent_streams: 2147483647}
+          http2_protocol_options:
+            max_concurrent_streams: 2147483647
+            connection_keepalive: {interval: 45s, interval_jitter: {value: 0}, timeout: 60s}
           http_protocol_options:
             accept_http_10: true
             default_host_for_http_10: localhost
@@ -52,13 +59,21 @@ static_resources:
               - append:
                   header:
                     key: x-lameduck-peer
-                    value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
+                    value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%%REQ(x-lameduck-relayed)%%REQ(x-lameduck-service)%"
                   append_action: OVERWRITE_IF_EXISTS_OR_ADD
               - {remove: x-lameduck-refused}
               - {remove: x-lameduck-hop-refused}
               - {remove: x-lameduck-app}
+              - append:
+                  header: {key: x-lameduck-scheme, value: "%REQ(x-forwarded-proto)%"}
+                  append_action: OVERWRITE_IF_EXISTS_OR_ADD
           route_config:
-            request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed, x-lameduck-service, x-lameduck-app]
+            request_headers_to_remove:
+            - x-lameduck-peer
+            - x-lameduck-relayed
+            - x-lameduck-service
+            - x-lameduck-app
+            - x-lameduck-scheme
             virtual_hosts:
             - name: app
               domains: ["*"]
@@ -105,6 +120,9 @@ static_resources:
                   append_action: ADD_IF_ABSENT
                 response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
                 route: {cluster: app, timeout: 0s}
+                response_headers_to_add:
+                - header: {key: x-lameduck-called, value: "%RESP(location):1%"}
+                  append_action: ADD_IF_ABSENT
               - match: {prefix: /}
                 request_headers_to_add:
                 - header:
@@ -112,6 +130,14 @@ static_resources:
                     value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
                 response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
                 route: {cluster: app_remote, timeout: 0s}
+                response_headers_to_add:
+                - header: {key: x-lameduck-called, value: "%RESP(location):1%"}
+                  append_action: ADD_IF_ABSENT
+              request_headers_to_remove: [x-forwarded-proto]
+              request_headers_to_add: [{header: {key: x-forwarded-proto, value: "%REQ(x-lameduck-scheme)%"}}]
+              response_headers_to_add:
+              - header: {key: x-lameduck-called, value: "%REQ(:authority)%"}
+                append_action: OVERWRITE_IF_EXISTS
           http_filters:
           - name: lameduck
             typed_config:
@@ -127,7 +153,12 @@ static_resources:
                 configuration:
                   "@type": type.googleapis.com/google.protobuf.Struct
                   value:
-                    readiness: {path: [/actuator/health/readiness, /actuator/health], cluster: app}
+                    readiness:
+                      tls_cluster: tls_127_0_0_1_8081
+                      any_answer: true
+                      grpc_cluster: grpc_127_0_0_1_8081
+                      path: [/actuator/health/readiness, /actuator/health]
+                      cluster: app
                     hooks:
                       leaving: [{cluster: admin, path: /healthcheck/fail, timeout: 1s}]
                       serving: [{cluster: admin, path: /healthcheck/ok, timeout: 1s}]
@@ -143,6 +174,27 @@ static_resources:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
               suppress_envoy_headers: true
+          access_log:
+          - name: envoy.access_loggers.stdout
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+              log_format:
+                text_format_source:
+                  inline_string: "time=%START_TIME% caller=%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT% method=%REQ(:method):20% path=%PATH(NQ):200% status=%RESPONSE_CODE% duration_ms=%DURATION% refused=%RESP(x-lameduck-refused):20% flags=%RESPONSE_FLAGS_LONG% details=%RESPONSE_CODE_DETAILS%\n"
+            filter:
+              and_filter:
+                filters:
+                - or_filter:
+                    filters:
+                    - status_code_filter:
+                        comparison: {op: GE, value: {default_value: 400, runtime_key: lameduck}}
+                    - {response_flag_filter: {flags: [UR, UC, UPE]}}
+                    - {grpc_status_filter: {statuses: [UNAVAILABLE]}}
+                - extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: "'x-lameduck-refused' in response.headers ? !('x-lameduck-relayed' in request.headers) : response.code_details != 'via_upstream' && !response.code_details.startsWith('downstream_remote')"
   -
     # The control API has a listener of its own, so the traffic port exposes nothing and never reads a path.
     name: control
@@ -214,7 +266,7 @@ static_resources:
       - lb_endpoints:
         - endpoint: {address: {socket_address: {address: "127.0.0.1", port_value: 8081}}}
   -
-    # The same app, which sees callers from other machines as 127.0.0.6 and not as local ones.
+    # The same app, which sees callers from other machines by the source address here, and not as local ones.
     name: app_remote
     connect_timeout: 130s
     circuit_breakers:
@@ -265,7 +317,46 @@ static_resources:
       cluster_name: admin
       endpoints:
       - lb_endpoints:
-        - endpoint: {address: {socket_address: {address: "127.0.0.1", port_value: 9901}}}
+        - endpoint: {address: {pipe: {path: /dev/shm/lameduck-admin-9902, mode: 384}}}
+  -
+    # What the probe or a hook calls.
+    name: tls_127_0_0_1_8081
+    connect_timeout: 130s
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        common_http_protocol_options:
+          max_connection_duration: 0.25s
+          max_headers_count: 10000
+          max_response_headers_kb: 1024
+        explicit_http_config: {http_protocol_options: {}}
+    load_assignment:
+      cluster_name: tls_127_0_0_1_8081
+      endpoints:
+      - lb_endpoints:
+        - endpoint: {address: {socket_address: {address: "127.0.0.1", port_value: 8081}}}
+    transport_socket:
+      name: envoy.transport_sockets.tls
+      typed_config:
+        "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+        common_tls_context: {tls_params: {tls_maximum_protocol_version: TLSv1_3}}
+  -
+    # What the probe or a hook calls.
+    name: grpc_127_0_0_1_8081
+    connect_timeout: 130s
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        common_http_protocol_options:
+          max_connection_duration: 0.25s
+          max_headers_count: 10000
+          max_response_headers_kb: 1024
+        explicit_http_config: {http2_protocol_options: {}}
+    load_assignment:
+      cluster_name: grpc_127_0_0_1_8081
+      endpoints:
+      - lb_endpoints:
+        - endpoint: {address: {socket_address: {address: "127.0.0.1", port_value: 8081}}}
   -
     # A server of the registry.
     name: registry

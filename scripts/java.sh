@@ -7,7 +7,7 @@ root=$(CDPATH='' cd -- "$(dirname -- "$0")/.." && pwd)
 sources=$root/tests/java
 out=$root/target/java
 stamp=$out/built
-jars='eureka-server app-tomcat app-undertow caller http-clients nacos-subscriber self-registering'
+jars='eureka-server app-tomcat app-undertow caller dubbo plain-web http-clients nacos-subscriber self-registering'
 
 require() {
     command -v "$1" >/dev/null 2>&1 && return

@@ -34,6 +34,8 @@ pub enum ReplyKind {
     Plain,
     EventStream,
     Grpc,
+    /// It opens the tunnel of a TCP connection.
+    Tunnel,
     Unsized,
 }
 
@@ -74,6 +76,10 @@ impl Verdict {
 /// Set to `second` on a request for the second app, which selects the route to it.
 pub const APP_HEADER: &str = "x-lameduck-app";
 pub const REFUSED_HEADER: &str = "x-lameduck-refused";
+/// On a reply with a `location`, from the route to the gate: the host that the caller named.
+pub const CALLED_HEADER: &str = "x-lameduck-called";
+/// The `content-type` of the reply that opens a tunnel for a TCP connection.
+pub const TUNNEL_TYPE: &str = "application/x-lameduck-tunnel";
 pub const RELAY_HEADER: &str = "x-lameduck-relay";
 pub const RELAYED_HEADER: &str = "x-lameduck-relayed";
 /// The value of [`RELAYED_HEADER`] with which a leaving sidecar asks whether a sibling's gate is open.

@@ -34,6 +34,10 @@ pub mod config;
 
 pub mod probe_call;
 
+pub mod probe_protocol;
+
+pub mod redirect;
+
 // What the threads of one Envoy share.
 pub mod shared;
 

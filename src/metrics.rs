@@ -14,6 +14,7 @@ pub enum Counter {
     LostRefused,
     LostCut,
     LostGaveUp,
+    StallMillis,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -27,7 +28,7 @@ pub enum Gauge {
     ProxyRestarts,
 }
 
-pub const COUNTERS: [(Counter, &str); 11] = [
+pub const COUNTERS: [(Counter, &str); 12] = [
     (Counter::Refused, "refused_total"),
     (Counter::ServedLate, "served_late_total"),
     (Counter::Relayed, "relayed_total"),
@@ -39,6 +40,7 @@ pub const COUNTERS: [(Counter, &str); 11] = [
     (Counter::LostRefused, "lost_refused_total"),
     (Counter::LostCut, "lost_cut_total"),
     (Counter::LostGaveUp, "lost_gave_up_total"),
+    (Counter::StallMillis, "stall_ms_total"),
 ];
 
 pub const RELAY_COUNTERS: [(Counter, &str); 1] = [(Counter::SentBack, "sent_back_total")];

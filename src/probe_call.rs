@@ -10,6 +10,7 @@ const PAGE_LIMIT: usize = 256 << 10;
 /// A flag for compression, and the message's length.
 const GRPC_PREFIX: usize = 5;
 const GRPC_SERVING: i32 = 1;
+const HOST_ADVICE: &str = "; if it checks the Host header, give a name that it takes with --ready-host";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ProbeAnswer {
@@ -86,9 +87,50 @@ pub fn interpret(readiness: &Readiness, path: &str, result: &CallResult) -> (Pro
         }
         (Ok(_), ProbeKind::Tcp) => (ProbeAnswer::Ready, String::new()),
         (Ok(reply), ProbeKind::Grpc(_)) => read_grpc(reply),
+        (Ok(reply), ProbeKind::Http) if readiness.any_answer && is_no_health_page(reply) => {
+            let is_last = readiness.paths().last() == Some(path);
+            (if is_last { ProbeAnswer::Ready } else { ProbeAnswer::NotFound }, String::new())
+        }
         (Ok(reply), ProbeKind::Http) => read_page(reply, without_query(path)),
     };
     (answer, format!("cluster \"{}\": {cause}", readiness.cluster.0))
+}
+
+/// How to do better, for an app that has passed only because it answers.
+pub fn advice(readiness: &Readiness, result: &CallResult) -> Option<String> {
+    let is_guess =
+        |reply: &&Reply| readiness.any_answer && readiness.kind == ProbeKind::Http && is_no_health_page(reply);
+    let status = result.as_ref().ok().filter(is_guess)?.status;
+    let host = if status == 400 { HOST_ADVICE } else { "" };
+    Some(format!(
+        "the app answers the probe with {status}, so it counts as ready as soon as it answers at all; give its health \
+         path with --ready PATH{host}"
+    ))
+}
+
+fn is_no_health_page(reply: &Reply) -> bool {
+    matches!(reply.status, 300..=499 | 501)
+}
+
+/// The connection was made, but what came back was nothing or not HTTP.
+pub(crate) fn is_not_http(result: &CallResult) -> bool {
+    match result {
+        Ok(reply) => {
+            ["connection termination", "protocol error", "remote reset"].iter().any(|it| envoy_says(reply, it))
+        }
+        Err(failure) => *failure == Failure::NoReply,
+    }
+}
+
+pub(crate) fn is_from_app(result: &CallResult) -> bool {
+    match result {
+        Ok(reply) => !envoy_says(reply, "") && !reply.body.starts_with(b"no healthy upstream"),
+        Err(failure) => matches!(failure, Failure::TooLarge(_)),
+    }
+}
+
+pub(crate) fn has_grpc_message(result: &CallResult) -> bool {
+    result.as_ref().is_ok_and(|reply| reply.is_success() && reply.body.len() >= GRPC_PREFIX)
 }
 
 /// Envoy makes up a reply for a callout that failed, and only its text tells it from the app's.
@@ -106,6 +148,7 @@ fn read_page(reply: &Reply, path: &str) -> (ProbeAnswer, String) {
     let health = field(&page, &["status"]).as_str().unwrap_or_default().to_ascii_uppercase();
     match reply.status {
         404 => (ProbeAnswer::NotFound, cause),
+        400 => (ProbeAnswer::Failing, format!("{cause}{HOST_ADVICE}")),
         300..400 => (ProbeAnswer::Failing, format!("{cause}; probe the redirect's target, or set readiness.headers")),
         _ if matches!(health.as_str(), "DOWN" | "OUT_OF_SERVICE") => {
             (ProbeAnswer::Failing, format!("{cause}, whose status is {health}"))

@@ -154,12 +154,13 @@ pub struct LeftToApp {
 
 impl fmt::Display for LeftToApp {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let LongStreams { websockets, event_streams, grpc } = self.streams;
+        let LongStreams { websockets, event_streams, grpc, connections } = self.streams;
         let counts = [
             (self.requests, "request"),
             (websockets, "WebSocket"),
             (event_streams, "event stream"),
             (grpc, "gRPC stream"),
+            (connections, "TCP connection"),
         ];
         let named = counts.into_iter().filter(|(count, _)| *count > 0);
         let named = named.map(|(count, name)| format!("{count} {name}{}", if count == 1 { "" } else { "s" }));
@@ -173,11 +174,12 @@ pub struct LongStreams {
     pub websockets: usize,
     pub event_streams: usize,
     pub grpc: usize,
+    pub connections: usize,
 }
 
 impl LongStreams {
     pub fn total(&self) -> usize {
-        self.websockets + self.event_streams + self.grpc
+        self.websockets + self.event_streams + self.grpc + self.connections
     }
 }
 

@@ -19,6 +19,10 @@ impl Address {
         ["localhost", "127.0.0.1", "::1"].contains(&self.host.as_str())
     }
 
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.port == other.port && (self.host == other.host || (self.is_local() && other.is_local()))
+    }
+
     /// Whether a name server must be asked for it.
     pub fn is_name(&self) -> bool {
         self.host.parse::<IpAddr>().is_err()

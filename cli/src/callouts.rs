@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use lameduck::http::{Call, CallResult, Failure, Reply};
 use lameduck::registry::{self, Host, Instance, Server};
 use lameduck_cli::address::Address;
-use lameduck_cli::plan::{Cluster, Plan};
+use lameduck_cli::plan::{Cluster, Plan, Transport};
 use ureq::http::Request;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsConfigBuilder};
 
@@ -21,7 +21,7 @@ pub struct Caller<'a> {
 impl<'a> Caller<'a> {
     pub fn new(plan: &'a Plan) -> Result<Self> {
         let mut tls = tls_builder();
-        if plan.clusters.iter().any(|cluster| cluster.tls) {
+        if plan.clusters.iter().any(|cluster| cluster.transport == Transport::Tls) {
             let path = &plan.authorities;
             tls = tls.root_certs(read_authorities(path).with_context(|| format!("--registry-ca {path}"))?);
         }
@@ -49,14 +49,21 @@ impl<'a> Caller<'a> {
 
     /// The error says why no reply came.
     pub fn send(&self, call: &Call) -> Result<CallResult> {
-        let is_tls = self.cluster(&call.cluster).is_some_and(|cluster| cluster.tls);
-        let origin = format!("{}://{}", if is_tls { "https" } else { "http" }, self.address_of(&call.cluster));
+        let tls = match self.cluster(&call.cluster).map(|cluster| cluster.transport) {
+            Some(Transport::Tls) => Some(self.tls.clone()),
+            Some(Transport::UncheckedTls) => Some(tls_builder().disable_verification(true).build()),
+            _ => None,
+        };
+        let origin = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, self.address_of(&call.cluster));
         let request = Request::builder().method(&*call.method).uri(format!("{origin}{}", call.path));
         let headers = call.headers.iter().map(|(name, value)| (*name, value));
         let configured = call.configured_headers.iter().map(|(name, value)| (name.as_str(), value));
         let headers = headers.chain(configured).chain([("host", &call.authority)]);
         let request = headers.fold(request, |request, (name, value)| request.header(name, value));
-        let agent = direct_agent(Duration::from_millis(call.timeout)).tls_config(self.tls.clone()).build().new_agent();
+        let agent = direct_agent(Duration::from_millis(call.timeout))
+            .tls_config(tls.unwrap_or(self.tls.clone()))
+            .build()
+            .new_agent();
         let reply = agent.run(request.body(&call.body)?).and_then(|mut reply| {
             let status = reply.status().as_u16();
             let Some(limit) = call.body_limit else { return Ok(Ok(Reply { status, body: Vec::new() })) };
@@ -75,10 +82,10 @@ impl<'a> Caller<'a> {
     }
 
     pub fn address_of(&self, cluster: &str) -> Address {
-        match self.cluster(cluster) {
-            Some(cluster) => cluster.address.clone(),
-            None if cluster == "admin" => Address::loopback(self.plan.ports.admin),
-            None => self.plan.ports.main().app.clone(),
+        match (self.cluster(cluster), self.plan.ports.admin) {
+            (Some(cluster), _) => cluster.address.clone(),
+            (None, Some(admin)) if cluster == "admin" => Address::loopback(admin),
+            (None, _) => self.plan.ports.main().app.clone(),
         }
     }
 

@@ -6,19 +6,24 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lameduck::config::{ProbeKind, Readiness};
+use lameduck::http::Failure;
 use lameduck::probe_call::{self, ProbeAnswer};
+use lameduck::probe_protocol::ProbeProtocol;
 use lameduck::registry::{Host, Instance, Kind, Server};
 use lameduck::status::Status;
 use lameduck_cli::outcome::wrong_path_advice;
-use lameduck_cli::plan::Plan;
-use lameduck_cli::settings::Flags;
+use lameduck_cli::plan::{GatedPort, Plan, USUAL_PORT};
+use lameduck_cli::settings::{Environment, Flags, Protocol, Settings};
 use lameduck_cli::spring::registration_switch;
 
-use crate::callouts::{Caller, address, entries};
+use crate::callouts::{Caller, address, entries, tls_builder};
 use crate::console::print_table;
-use crate::control::Control;
+use crate::control::{Control, direct_agent};
 use crate::remote::status::masks;
+use crate::roster;
 use Finding::{Fail, Pass, Warn};
+
+const TLS_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,7 +41,7 @@ enum Finding {
 }
 
 pub fn check(arguments: &Arguments) -> Result<ExitCode> {
-    let plan = Plan::for_run(&arguments.flags, false)?;
+    let plan = Plan::for_run(&settings(&arguments.flags)?, false)?;
     ensure!(!plan.is_gateway(), "--gateway: `check` is for sidecars");
     let caller = Caller::new(&plan)?;
     let mut findings: Vec<_> = plan.warnings.iter().map(|warning| ("settings", Warn(warning.clone()))).collect();
@@ -60,6 +65,7 @@ pub fn check(arguments: &Arguments) -> Result<ExitCode> {
         findings.push(("registry", Pass("none is set, so lameduck only gates and drains".into())));
     }
     findings.push(("probe", probe(&caller, &plan)));
+    findings.extend(serves_https(&plan).map(|finding| ("protocol", finding)));
     findings.push(("grace", grace(&plan, arguments.grace)));
 
     let has_failed = findings.iter().any(|(_, finding)| matches!(finding, Fail(_)));
@@ -70,6 +76,20 @@ pub fn check(arguments: &Arguments) -> Result<ExitCode> {
     };
     print_table(&findings.into_iter().map(row).collect::<Vec<_>>());
     Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// With the ports that a running `lameduck run` of these settings has chosen or found.
+fn settings(flags: &Flags) -> Result<Settings> {
+    let mut settings = Settings::read(flags)?;
+    let port = settings.port.get(&Environment::of_process())?.unwrap_or(USUAL_PORT);
+    if let Some(running) = roster::all().into_iter().find(|entry| entry.port == port) {
+        settings.control_port.set_default(running.control_port);
+        if let Some(app) = running.app {
+            settings.app_port.set(app.port());
+            settings.app_host.set(app.ip().to_string());
+        }
+    }
+    Ok(settings)
 }
 
 fn rights(caller: &Caller, server: &Server, instance: &Instance) -> Finding {
@@ -152,23 +172,46 @@ fn probe(caller: &Caller, plan: &Plan) -> Finding {
 }
 
 fn http_probe(caller: &Caller, readiness: &Readiness) -> Finding {
-    for path in readiness.paths() {
-        let ask = |skips_body| caller.send(&probe_call::request(readiness, path, skips_body));
-        // Of a page that is too large to be a health report, the status alone counts.
-        let result = ask(false).and_then(|result| if result.is_ok() { Ok(result) } else { ask(true) });
-        let result = match result {
-            Ok(result) => result,
-            Err(error) => return Fail(format!("{error:#}")),
-        };
+    let (mut paths, mut protocol, mut skips_body) = (readiness.paths().peekable(), ProbeProtocol::default(), false);
+    while let Some(&path) = paths.peek() {
+        let reply = caller.send(&protocol.request(readiness, path, skips_body));
+        let silence = reply.as_ref().err().map(|error| format!("{error:#}"));
+        let result = reply.unwrap_or(Err(Failure::NoReply));
         // A query may hold a secret.
         let (shown, status) = (path.split('?').next().unwrap_or_default(), result.as_ref().map_or(0, |it| it.status));
-        return match probe_call::interpret(readiness, path, &result) {
-            (ProbeAnswer::NotFound, _) => continue,
-            (ProbeAnswer::Ready, _) => Pass(format!("{shown} answers {status}")),
-            (_, cause) => Fail(format!("{shown} answers {status}, which does not pass ({cause}); check --ready")),
-        };
+        match protocol.interpret(readiness, path, &result) {
+            None if protocol.tries_grpc() => {
+                let silence = silence.unwrap_or_default();
+                return Warn(format!(
+                    "{silence}; only `run` can tell whether the app speaks gRPC or needs --protocol tcp"
+                ));
+            }
+            None => {}
+            // Of a page that is too large to be a health report, the status alone counts.
+            Some((ProbeAnswer::TooLarge, _)) => skips_body = true,
+            Some((ProbeAnswer::NotFound, _)) => _ = paths.next(),
+            Some((ProbeAnswer::Ready, _)) => {
+                return probe_call::advice(readiness, &result).map_or(Pass(format!("{shown} answers {status}")), Warn);
+            }
+            Some((_, cause)) => {
+                return Fail(
+                    silence
+                        .unwrap_or(format!("{shown} answers {status}, which does not pass ({cause}); check --ready")),
+                );
+            }
+        }
     }
     Fail(wrong_path_advice(readiness.paths()))
+}
+
+/// Whatever the probe is, and wherever it goes.
+fn serves_https(plan: &Plan) -> Option<Finding> {
+    let tls = tls_builder().disable_verification(true).build();
+    let agent = direct_agent(TLS_PATIENCE).tls_config(tls).build().new_agent();
+    let mut plain = plan.ports.gated.iter().filter(|gated| gated.protocol == Protocol::Http);
+    let GatedPort { app, .. } = plain.find(|gated| agent.options(format!("https://{}/", gated.app)).call().is_ok())?;
+    let flag = if *app == plan.ports.main().app { "--protocol tcp" } else { "its --also-port the ending /tcp" };
+    Some(Fail(format!("the app serves HTTPS itself on {app}, so no request can reach it; give {flag}")))
 }
 
 fn grace(plan: &Plan, grace: Option<Duration>) -> Finding {

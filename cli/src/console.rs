@@ -4,9 +4,11 @@ use std::fmt::Display;
 use std::io::Write;
 use std::sync::OnceLock;
 use std::sync::mpsc::{SyncSender, sync_channel};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use lameduck_cli::settings::LogFormat;
+use serde_json::{Value, json};
 
 /// While nobody reads standard error, lines beyond these are dropped.
 const QUEUED_LINES: usize = 4096;
@@ -19,6 +21,19 @@ enum Queued {
 }
 
 static QUEUE: OnceLock<SyncSender<Queued>> = OnceLock::new();
+static STAMP: OnceLock<LogFormat> = OnceLock::new();
+
+#[derive(Clone, Copy)]
+pub enum Level {
+    Info,
+    Warning,
+    Error,
+}
+
+/// From now on standard error is a log, whose lines have a time and a level.
+pub fn stamp_lines(format: LogFormat) {
+    _ = STAMP.set(format);
+}
 
 /// From now on a thread writes to standard error, so that a full pipe cannot hold a stop up.
 pub fn never_block() {
@@ -41,8 +56,32 @@ pub fn flush() {
     }
 }
 
+/// A message that begins with `warning: ` has that level.
 pub fn say(message: impl Display) {
-    write_line(format!("lameduck: {message}"));
+    let message = message.to_string();
+    match message.strip_prefix("warning: ").filter(|_| STAMP.get().is_some()) {
+        Some(warning) => say_at(Level::Warning, warning),
+        None => say_at(Level::Info, message),
+    }
+}
+
+pub fn say_at(level: Level, message: impl Display) {
+    say_with(level, message, json!({}));
+}
+
+/// Only a line of JSON has the `fields`.
+pub fn say_with(level: Level, message: impl Display, fields: Value) {
+    let (time, level) =
+        (humantime::format_rfc3339_millis(SystemTime::now()), ["info", "warning", "error"][level as usize]);
+    write_line(match STAMP.get() {
+        None => format!("lameduck: {message}"),
+        Some(LogFormat::Text) => format!("{time} lameduck {level}: {message}"),
+        Some(LogFormat::Json) => {
+            let mut line = json!({ "time": time.to_string(), "level": level, "message": message.to_string() });
+            json_patch::merge(&mut line, &fields);
+            line.to_string()
+        }
+    });
 }
 
 /// One line on standard error.

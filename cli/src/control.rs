@@ -70,6 +70,11 @@ impl Control {
         Self::new(&format!("http://127.0.0.1:{port}"), token)
     }
 
+    /// Without the login that the URL may have.
+    pub fn origin(&self) -> &str {
+        self.url.rsplit('@').next().unwrap_or_default()
+    }
+
     /// `None` unless it is on this machine's loopback.
     pub fn local_port(&self) -> Option<u16> {
         let url = self.url.parse::<ureq::http::Uri>().ok()?;

@@ -5,6 +5,8 @@ pub mod address;
 
 pub mod json;
 
+pub mod machine;
+
 pub mod module;
 
 pub mod spring;

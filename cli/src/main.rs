@@ -9,14 +9,16 @@ mod duration;
 mod hook;
 mod inject;
 mod instances;
+mod manuals;
 mod orders;
 mod remote;
 mod resolver;
+mod roster;
 mod run;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Starts, stops and restarts a service without a failed request.
 #[derive(Parser)]
@@ -40,6 +42,11 @@ enum Command {
     Config(config::Arguments),
     /// Print Kubernetes manifests with lameduck added
     Inject(inject::Arguments),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages and the completions below a `share` directory
+    #[command(hide = true)]
+    Manuals { share: std::path::PathBuf },
     #[command(hide = true, subcommand)]
     Hook(hook::Hook),
     #[command(hide = true)]
@@ -55,11 +62,13 @@ fn main() -> ExitCode {
         Command::Instances(arguments) => instances::list(&arguments),
         Command::Guard(cleanup) => Ok(run::group::guard(&cleanup)),
         Command::Inject(arguments) => inject::inject(&arguments),
+        Command::Completions { shell } => manuals::print_completions(shell, Arguments::command()),
+        Command::Manuals { share } => manuals::write_all(&share, Arguments::command()),
         Command::Hook(hook) => hook::run(&hook),
         Command::Config(arguments) => config::print(&arguments),
     };
     let code = outcome.unwrap_or_else(|error| {
-        console::say(format_args!("{error:#}"));
+        console::say_at(console::Level::Error, format_args!("{error:#}"));
         ExitCode::FAILURE
     });
     console::flush();

@@ -31,6 +31,8 @@ impl DeployRules {
         Readiness {
             cluster: twin(&first.cluster),
             connects_to: first.connects_to.iter().map(twin).collect(),
+            tls_cluster: first.tls_cluster.as_ref().map(twin),
+            grpc_cluster: first.grpc_cluster.as_ref().map(twin),
             ..first.clone()
         }
     }

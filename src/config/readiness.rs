@@ -26,6 +26,12 @@ struct ReadinessSection {
     /// Clusters that must accept a connection too, such as the app's own when the probe is on another port.
     #[serde(default)]
     connects_to: OneOrMany<Name>,
+    /// An app that has no such page, or guards it, is ready once it answers at all.
+    any_answer: Option<Flag>,
+    /// The same port over TLS. An app that answers there is not ready, as callers' plain HTTP would fail.
+    tls_cluster: Option<Name>,
+    /// The same port over HTTP/2. An app that does not speak HTTP/1 gets the standard gRPC health check there.
+    grpc_cluster: Option<Name>,
     #[serde(default)]
     headers: BTreeMap<String, Text>,
     /// The Host header; localhost by default.
@@ -59,6 +65,9 @@ pub struct Readiness {
     /// Tried in order while the answer is 404.
     pub fallback_paths: Vec<Path>,
     pub connects_to: Vec<Name>,
+    pub any_answer: bool,
+    pub tls_cluster: Option<Name>,
+    pub grpc_cluster: Option<Name>,
     /// With names in lower case.
     pub headers: Vec<(String, String)>,
     pub authority: Option<Token>,
@@ -92,6 +101,9 @@ impl TryFrom<ReadinessSection> for Readiness {
             path: path.clone(),
             fallback_paths: fallback_paths.to_vec(),
             connects_to: section.connects_to.0,
+            any_answer: section.any_answer.is_some_and(|flag| flag.0),
+            tls_cluster: section.tls_cluster,
+            grpc_cluster: section.grpc_cluster,
             headers,
             authority,
             interval: section.interval,
@@ -105,6 +117,12 @@ impl TryFrom<ReadinessSection> for Readiness {
 impl Readiness {
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.path).chain(&self.fallback_paths).map(|path| path.0.as_str())
+    }
+
+    /// The probe of `grpc_cluster`.
+    pub(crate) fn over_grpc(&self) -> Option<Self> {
+        let (cluster, kind) = (self.grpc_cluster.clone()?, ProbeKind::Grpc(String::new()));
+        Some(Self { cluster, kind, path: Path(GRPC_HEALTH_PATH.into()), ..self.clone() })
     }
 
     /// Whether a request asks what the probe asks. Callers may want `/` for its own sake.

@@ -12,7 +12,7 @@ use crate::status::LongStreams;
 use crate::step::Step;
 use crate::{Millis, SECOND};
 
-/// A gRPC reply may be a plain one, so it is a long stream once it has stayed open for this long.
+/// A gRPC reply or a TCP connection may be for one short request, so it is a long stream once it has stayed open for this long.
 const LONG_AFTER: Millis = SECOND;
 /// Long streams are cut over this part of `stream_timeout`, so that their clients do not reconnect together.
 const SPREAD_DIVISOR: Millis = 5;
@@ -22,6 +22,7 @@ enum Kind {
     WebSocket,
     Events,
     Grpc,
+    Connection,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,9 +30,7 @@ enum Progress {
     Unanswered,
     Plain,
     /// Its reply has no length. Most of these end before a tick looks at them.
-    Unsized {
-        is_grpc: bool,
-    },
+    Unsized(ReplyKind),
     LongFrom(Millis, Kind),
     Long(Kind),
 }
@@ -55,9 +54,15 @@ impl ActiveStream {
         matches!(self.progress, Progress::Long(_))
     }
 
-    /// An event stream that ends before a tick has seen it is none either.
+    /// An event stream that ends before a tick has seen it is none either. Nor is a TCP connection, whose reset says
+    /// nothing of the calls in it.
     pub fn is_plain(&self) -> bool {
-        !matches!(self.progress, Progress::Long(_) | Progress::LongFrom(_, Kind::Events))
+        !matches!(
+            self.progress,
+            Progress::Long(_)
+                | Progress::LongFrom(_, Kind::Events | Kind::Connection)
+                | Progress::Unsized(ReplyKind::Tunnel)
+        )
     }
 }
 
@@ -128,7 +133,7 @@ impl ActiveStreams {
             stream.progress = match kind() {
                 ReplyKind::Plain => Progress::Plain,
                 ReplyKind::EventStream => Progress::LongFrom(0, Kind::Events),
-                kind => Progress::Unsized { is_grpc: kind == ReplyKind::Grpc },
+                kind => Progress::Unsized(kind),
             };
             self.has_to_inspect |= stream.progress != Progress::Plain;
         }
@@ -175,11 +180,12 @@ impl ActiveStreams {
         let known = self.long.total();
         self.next_long = None;
         for (id, stream) in &mut self.streams {
-            if let Progress::Unsized { is_grpc } = stream.progress {
-                stream.progress = match is_grpc {
-                    true => Progress::LongFrom(now + LONG_AFTER, Kind::Grpc),
-                    false if facts.is_upgraded(*id) => Progress::LongFrom(now, Kind::WebSocket),
-                    false => Progress::Plain,
+            if let Progress::Unsized(reply) = stream.progress {
+                stream.progress = match reply {
+                    ReplyKind::Grpc => Progress::LongFrom(now + LONG_AFTER, Kind::Grpc),
+                    ReplyKind::Tunnel => Progress::LongFrom(now + LONG_AFTER, Kind::Connection),
+                    _ if facts.is_upgraded(*id) => Progress::LongFrom(now, Kind::WebSocket),
+                    _ => Progress::Plain,
                 };
             }
             match stream.progress {
@@ -214,5 +220,6 @@ fn count_of(kind: Kind, counts: &mut LongStreams) -> &mut usize {
         Kind::WebSocket => &mut counts.websockets,
         Kind::Events => &mut counts.event_streams,
         Kind::Grpc => &mut counts.grpc,
+        Kind::Connection => &mut counts.connections,
     }
 }

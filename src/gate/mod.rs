@@ -17,6 +17,7 @@ use stalled::{Stalled, StalledRequests};
 
 use crate::Millis;
 use crate::config::{Action, Config};
+use crate::effect::Effect;
 use crate::http::{Answer, Breakage, REFUSED_HEADER, ReplyHead, Request, StreamFacts, StreamId, Verdict, WARMUP};
 use crate::metrics::Counter;
 use crate::phase::{AppState, Phase, Side};
@@ -211,6 +212,9 @@ impl Gate {
         (self.settled_state, self.has_room) = (self.state, false);
         if std::mem::take(&mut self.was_used) {
             self.used_at = step.now;
+        }
+        if let waited @ 1.. = self.stalled.take_waited(step.now) {
+            step.effects.push(Effect::Count(Counter::StallMillis, waited));
         }
         self.release_stalled(siblings, config, step);
         for (id, is_long) in self.active.tick(&self.state, &config.drain, facts, step) {

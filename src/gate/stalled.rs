@@ -27,10 +27,14 @@ pub(super) struct StalledRequests {
     /// Stream ids rise, so this is the order of arrival.
     requests: BTreeMap<StreamId, Stalled>,
     pub next_due: Option<Millis>,
+    /// The sum of their waits up to `summed_at` that the metrics do not have yet.
+    waited: Millis,
+    summed_at: Millis,
 }
 
 impl StalledRequests {
     pub fn insert(&mut self, id: StreamId, stalled: Stalled, now: Millis) {
+        self.sum_waits(now);
         self.next_due = self.next_due.into_iter().chain([stalled.due(now)]).min();
         self.requests.insert(id, stalled);
     }
@@ -42,6 +46,17 @@ impl StalledRequests {
 
     pub fn len(&self) -> usize {
         self.requests.len()
+    }
+
+    /// How long they have waited in all since the last call.
+    pub fn take_waited(&mut self, now: Millis) -> Millis {
+        self.sum_waits(now);
+        std::mem::take(&mut self.waited)
+    }
+
+    fn sum_waits(&mut self, now: Millis) {
+        let span = now.saturating_sub(std::mem::replace(&mut self.summed_at, now));
+        self.waited = self.waited.saturating_add(span.saturating_mul(self.len() as Millis));
     }
 
     /// Takes out those that `judge` has a verdict for, a batch at most.

@@ -6,7 +6,9 @@ use proxy_wasm::types::MapType;
 use super::wasi;
 use crate::Millis;
 use crate::config::Surroundings;
-use crate::http::{Breakage, REFUSED_HEADER, ReplyHead, ReplyKind, Request, StreamFacts, StreamId};
+use crate::http::{
+    Breakage, CALLED_HEADER, REFUSED_HEADER, ReplyHead, ReplyKind, Request, StreamFacts, StreamId, TUNNEL_TYPE,
+};
 use crate::shared::Store;
 
 /// Envoy's response flags UH and UF.
@@ -86,6 +88,7 @@ impl ReplyHead for Envoy {
         match () {
             () if is(b"text/event-stream") => ReplyKind::EventStream,
             () if is(b"application/grpc") => ReplyKind::Grpc,
+            () if is(TUNNEL_TYPE.as_bytes()) => ReplyKind::Tunnel,
             () => ReplyKind::Unsized,
         }
     }
@@ -99,6 +102,16 @@ impl ReplyHead for Envoy {
     fn is_refusal(&self) -> bool {
         reply_header(REFUSED_HEADER).is_some()
     }
+}
+
+/// Keeps the reply that is passing from leading its caller around the gate.
+pub fn correct_redirect() -> Option<()> {
+    let set = |name, value| hostcalls::set_map_value(MapType::HttpResponseHeaders, name, value).ok();
+    let host = text(reply_header(CALLED_HEADER)?);
+    set(CALLED_HEADER, None);
+    let (location, app) =
+        (String::from_utf8(reply_header("location")?).ok()?, text(property(&["upstream", "address"])?));
+    set("location", Some(&crate::redirect::through_gate(&location, &host, app.rsplit_once(':')?.1)?))
 }
 
 /// Says whether there was one.

@@ -7,7 +7,7 @@ use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, MapType};
 
 use super::driver::Driver;
-use super::envoy::{Envoy, breakage};
+use super::envoy::{Envoy, breakage, correct_redirect};
 
 pub struct Stream {
     pub id: u32,
@@ -30,6 +30,7 @@ impl HttpContext for Stream {
         {
             _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, "x-lameduck", Some("leaving"));
         }
+        correct_redirect();
         Action::Continue
     }
 }

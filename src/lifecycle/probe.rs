@@ -7,6 +7,7 @@ use crate::effect::Ticket;
 use crate::http::CallResult;
 use crate::metrics::Counter;
 use crate::probe_call::{self, ProbeAnswer};
+use crate::probe_protocol::ProbeProtocol;
 use crate::step::{LastError, Pending, Step};
 use crate::{Millis, SECOND};
 
@@ -29,6 +30,8 @@ pub(crate) struct Probe {
     connecting: Option<usize>,
     /// For the new app of a deploy, until it is ready: it is asked often, and its failures are no news.
     is_eager: bool,
+    protocol: ProbeProtocol,
+    has_advised: bool,
     successes: u32,
     failures: u32,
     /// The failures in a row that were not timeouts, in this phase.
@@ -62,7 +65,7 @@ impl Probe {
             if step.now >= self.first_path_due {
                 self.path_index = 0;
             }
-            self.pending = Some(step.call(probe_call::request(readiness, self.path(readiness), self.skips_body)));
+            self.pending = Some(step.call(self.protocol.request(readiness, self.path(readiness), self.skips_body)));
             (self.last_sent, self.is_outdated, self.connecting) = (Some(step.now), false, None);
         }
     }
@@ -81,10 +84,21 @@ impl Probe {
         step: &mut Step,
     ) -> Option<Finding> {
         let sent = self.pending.take_if(|pending| pending.ticket == ticket).filter(|_| !self.is_outdated)?;
-        let (answer, error) = match self.cluster_to_connect(readiness) {
-            Some(cluster) => probe_call::interpret_connection(cluster, result),
-            None => probe_call::interpret(readiness, self.path(readiness), result),
+        let verdict = match self.cluster_to_connect(readiness) {
+            Some(cluster) => Some(probe_call::interpret_connection(cluster, result)),
+            None => self.protocol.interpret(readiness, self.path(readiness), result),
         };
+        let Some((answer, error)) = verdict else {
+            self.last_sent = None;
+            return None;
+        };
+        if answer == ProbeAnswer::Ready
+            && !self.has_advised
+            && let Some(advice) = probe_call::advice(readiness, result)
+        {
+            self.has_advised = true;
+            step.log(log::Level::Info, advice);
+        }
         let next = self.connecting.take().map_or(0, |index| index + 1);
         match answer {
             ProbeAnswer::Ready if next < readiness.connects_to.len() => {

@@ -175,6 +175,7 @@ impl Reports {
             websockets: self.total(|report| report.long_streams.websockets),
             event_streams: self.total(|report| report.long_streams.event_streams),
             grpc: self.total(|report| report.long_streams.grpc),
+            connections: self.total(|report| report.long_streams.connections),
         };
         LeftToApp { requests: self.total(Report::plain_requests), streams }
     }

@@ -121,3 +121,14 @@ fn the_serving_path_touches_no_shared_data_and_has_no_effect() {
         assert_eq!(traces(&sidecar), before);
     }
 }
+
+#[test]
+fn the_metrics_sum_up_how_long_requests_were_stalled() {
+    let mut sidecar = Sidecar::drained(json!({ "gate": { "draining": "stall", "stall_timeout": "2s" } }));
+    for worker in [0, 1, 1] {
+        sidecar.request(worker, 10);
+        sidecar.run(300);
+    }
+    sidecar.run(5000);
+    assert!((6000..6100).contains(&sidecar.stall_millis), "{}", sidecar.stall_millis);
+}

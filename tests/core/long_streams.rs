@@ -84,3 +84,15 @@ fn a_resume_spares_the_streams_that_were_yet_to_close() {
     sidecar.run(10_000);
     assert_eq!(sidecar.state(socket), State::InApp);
 }
+
+#[test]
+fn a_tcp_connection_is_waited_for_as_a_request_for_a_second_and_then_left_to_the_app() {
+    let mut sidecar = Sidecar::serving(json!({}));
+    let connection = sidecar.request(1, FOREVER);
+    sidecar.begin("/drain");
+    sidecar.run_to("draining");
+    sidecar.begin_reply(connection, ReplyKind::Tunnel);
+    assert_within(sidecar.run_to("drained"), 1000..=1100);
+    assert_eq!(sidecar.state(connection), State::InApp);
+    assert!(sidecar.has_logged("left to the app's own shutdown: 1 TCP connection"));
+}

@@ -117,3 +117,43 @@ fn the_app_is_ready_only_while_the_clusters_of_connects_to_accept_a_connection()
     sidecar.outside.app_is_stopped = true;
     sidecar.run_to("unready");
 }
+
+#[test]
+fn any_answer_passes_an_app_without_a_health_page_but_not_one_that_fails() {
+    for status in [302, 400, 401, 404, 501] {
+        assert_eq!(verdict_on(json!({ "any_answer": true }), reply(status, "")), None, "{status}");
+    }
+    for answer in [reply(503, ""), reply(200, r#"{"status":"DOWN"}"#), Fate::refused().instead.unwrap()] {
+        assert!(verdict_on(json!({ "any_answer": true }), answer).is_some());
+    }
+}
+
+#[test]
+fn a_dropped_connection_does_not_replace_the_health_page_with_the_grpc_check_for_good() {
+    let mut sidecar = Sidecar::new(json!({ "readiness": { "any_answer": true, "grpc_cluster": "hooks" } }));
+    let page_answers = |status, body: &'static str| -> Box<dyn FnMut(&lameduck::http::Call) -> Fate> {
+        Box::new(move |call| match call.cluster.as_str() {
+            "app" => Fate::intercepted(reply(status, body)),
+            "hooks" => Fate::intercepted(reply(404, "")),
+            _ => Fate::PROMPT,
+        })
+    };
+    sidecar.network = page_answers(503, "upstream connect error. reset reason: connection termination");
+    sidecar.run_to("serving");
+    sidecar.network = page_answers(503, r#"{"status":"DOWN"}"#);
+    sidecar.run_to("unready");
+}
+
+#[test]
+fn only_a_redirect_to_the_apps_own_port_on_the_called_host_is_corrected() {
+    for (location, host, expected) in [
+        ("http://shop:8081/docs/?a=:8081", "shop:8080", Some("http://shop:8080/docs/?a=:8081")),
+        ("//SHOP:8081", "shop", Some("//shop")),
+        ("http://[::1]:8081/", "[::1]", Some("http://[::1]/")),
+        ("http://other:8081/", "shop:8080", None),
+        ("http://shop:9000/", "shop:8080", None),
+        ("/login?next=http://shop:8081/", "shop:8080", None),
+    ] {
+        assert_eq!(lameduck::redirect::through_gate(location, host, "8081").as_deref(), expected, "{location}");
+    }
+}

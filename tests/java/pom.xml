@@ -19,6 +19,8 @@
     <module>app/tomcat</module>
     <module>app/undertow</module>
     <module>caller</module>
+    <module>dubbo</module>
+    <module>plain-web</module>
     <module>http-clients</module>
     <module>nacos-subscriber</module>
     <module>self-registering</module>

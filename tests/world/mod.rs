@@ -100,6 +100,7 @@ pub struct World {
     pub judged: Vec<StreamId>,
     pub logs: Vec<(Millis, String)>,
     pub counted: Vec<Counter>,
+    pub stall_millis: Millis,
     pub gauged: Vec<(Gauge, u64)>,
     contexts: Vec<Context>,
     facts: Facts,
@@ -121,6 +122,7 @@ impl World {
             judged: Vec::new(),
             logs: Vec::new(),
             counted: Vec::new(),
+            stall_millis: 0,
             gauged: Vec::new(),
             contexts: Vec::new(),
             facts: Facts::default(),
@@ -290,6 +292,7 @@ impl World {
                 Effect::Call(ticket, call) => self.dispatch(node, ticket, call),
                 Effect::Stream(id, verdict) => self.apply(id, verdict),
                 Effect::Log(_, line) => self.logs.push((self.now, line)),
+                Effect::Count(Counter::StallMillis, amount) => self.stall_millis += amount,
                 Effect::Count(counter, amount) => self.counted.extend((0..amount).map(|_| counter)),
                 Effect::Gauge(gauge, value) => self.gauged.push((gauge, value)),
             }

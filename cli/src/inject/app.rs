@@ -109,8 +109,8 @@ fn evident_port(pod: &Pod, containers: &[Container], services: &[(usize, Service
     });
     ensure!(
         is_probed || (called(port, &HTTP_NAMES) && !called(port, &["https", "tls"])),
-        "neither a probe nor a name shows that port {port} speaks HTTP or gRPC without TLS, which is all that the gate \
-         passes; if it does, give it as --app-port or lameduck/app-port"
+        "neither a probe nor a name shows that port {port} speaks HTTP or gRPC without TLS; give it as --app-port or \
+         lameduck/app-port, and for any other protocol add tcp as --protocol or lameduck/protocol"
     );
     Ok(port)
 }

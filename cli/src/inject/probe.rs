@@ -15,8 +15,9 @@ const ADVICE: &str = "give a path, a URL, grpc or tcp as --ready or lameduck/rea
 pub fn adopt(app: &App, settings: &mut Settings, warnings: &mut Vec<String>) -> Result<Vec<String>> {
     let probe = app.container.readiness_probe.as_ref();
     let get = probe.and_then(|probe| probe.http_get.as_ref());
-    if let Some(get) = get.filter(|get| get.scheme == "HTTPS") {
-        ensure!(address(app, get)?.port != app.port, "port {} speaks TLS, which the gate does not pass", app.port);
+    if let Some(get) = get.filter(|get| get.scheme == "HTTPS" && *settings.protocol.written() != "tcp") {
+        let advice = "give tcp as --protocol and --ready, or as lameduck/protocol and lameduck/ready";
+        ensure!(address(app, get)?.port != app.port, "port {} speaks TLS; {advice}", app.port);
     }
     let says_what_to_ask = ["path", "grpc", "tcp"].iter().any(|key| !settings.readiness.written()[key].is_null());
     if says_what_to_ask || settings.ready.is_set() {

@@ -74,7 +74,8 @@ fn complete(
 
 fn check_ports(workload: &Workload, plan: &Plan) -> Result<()> {
     let ports = &plan.ports;
-    let mut ours = vec![("port", ports.main().port), ("control-port", ports.control), ("admin-port", ports.admin)];
+    let mut ours = vec![("port", ports.main().port), ("control-port", ports.control)];
+    ours.extend(ports.admin.map(|port| ("admin-port", port)));
     ours.extend(ports.metrics.map(|port| ("metrics-port", port)));
     ours.extend(ports.further().iter().map(|further| ("also-port", further.port)));
     container::check_ports(workload, &ours)

@@ -3,15 +3,16 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::clusters::Cluster;
+use super::clusters::{Cluster, Transport};
 use crate::address::Address;
-use crate::settings::{Environment, Text, Url, items, literal};
+use crate::settings::{Environment, Protocol, Text, Url, items, literal};
 
 /// Spring's `/actuator/health` can pass long before the app has started, so its readiness path comes first.
 const SPRING_PATHS: [&str; 2] = ["/actuator/health/readiness", "/actuator/health"];
 
 pub(super) struct Callouts<'a> {
     pub app: &'a Address,
+    pub protocol: Protocol,
     pub environment: &'a Environment,
     /// Those that the probe and the hooks need, beyond `app` and `admin`.
     pub clusters: Vec<Cluster>,
@@ -49,6 +50,32 @@ impl Callouts<'_> {
             let cluster = if is_grpc { self.cluster(self.app.clone(), "grpc") } else { "app".into() };
             section.insert("cluster".into(), json!(cluster));
         }
+    }
+
+    /// For a probe of the app's own port: lets it find out what the app speaks.
+    pub fn fit_probe_to_protocol(&mut self, readiness: &mut Value, is_default: bool) {
+        if readiness["cluster"] != "app" {
+            return;
+        }
+        if self.protocol == Protocol::Http {
+            let mut more = json!({ "tls_cluster": self.cluster(self.app.clone(), "tls") });
+            if is_default {
+                more["any_answer"] = json!(true);
+                more["grpc_cluster"] = json!(self.cluster(self.app.clone(), "grpc"));
+            }
+            json_patch::merge(&mut more, readiness);
+            *readiness = more;
+        } else if is_default || readiness["tcp"] == true {
+            // No answer comes, so each probe lasts for its whole timeout.
+            let timeout = readiness.get("timeout").cloned().unwrap_or(json!("500ms"));
+            let keys = json!({ "cluster": self.main_cluster(), "path": null, "tcp": true, "timeout": timeout });
+            json_patch::merge(readiness, &keys);
+        }
+    }
+
+    /// The one that shows whether the app's main port is open.
+    pub fn main_cluster(&mut self) -> String {
+        if self.protocol == Protocol::Tcp { self.cluster(self.app.clone(), "connect") } else { "app".into() }
     }
 
     /// A hook is a path of the app, a URL, or a section with one of the two.
@@ -98,8 +125,14 @@ impl Callouts<'_> {
     fn cluster(&mut self, address: Address, scheme: &str) -> String {
         let name = format!("{scheme}_{}_{}", address.host.replace(['.', ':'], "_"), address.port);
         if !self.clusters.iter().any(|cluster| cluster.name == name) {
-            let (tls, http2) = (scheme == "https", scheme == "grpc");
-            self.clusters.push(Cluster { name: name.clone(), address, tls, http2, is_registry: false });
+            let transport = match scheme {
+                "https" => Transport::Tls,
+                "grpc" => Transport::Http2,
+                "tls" => Transport::UncheckedTls,
+                "connect" => Transport::Connect,
+                _ => Transport::Http1,
+            };
+            self.clusters.push(Cluster { name: name.clone(), address, transport, is_registry: false });
         }
         name
     }

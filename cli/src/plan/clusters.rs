@@ -11,10 +11,20 @@ use crate::address::Address;
 pub struct Cluster {
     pub name: String,
     pub address: Address,
-    pub tls: bool,
-    pub http2: bool,
+    pub transport: Transport,
     /// Otherwise the probe or a hook calls it.
     pub is_registry: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Transport {
+    Http1,
+    Http2,
+    Tls,
+    /// With any certificate, to learn whether the app speaks TLS.
+    UncheckedTls,
+    /// A call only connects, and sends nothing.
+    Connect,
 }
 
 /// Checks each cluster that the filter's configuration names, and gives it the name that it has on this platform.
@@ -26,7 +36,7 @@ pub(super) fn provide(
     platform: &Platform,
 ) -> Result<Vec<Cluster>> {
     let address = ports.main().app.clone();
-    let app = Cluster { name: "app".into(), address, tls: false, http2: false, is_registry: false };
+    let app = Cluster { name: "app".into(), address, transport: Transport::Http1, is_registry: false };
     let mut added = if platform.mesh().is_some() { Vec::new() } else { known.to_vec() };
     for (key, name) in names_in(filter) {
         let Some(text) = name.as_str() else { continue };
@@ -43,9 +53,9 @@ pub(super) fn provide(
         *name = json!(match cluster {
             // Istio's cluster for Envoy's admin port.
             None => "prometheus_stats".into(),
-            Some(Cluster { address: Address { host, port }, tls: false, .. })
-                if host.ends_with(&format!(".svc.{}", mesh.domain)) =>
-            {
+            Some(Cluster {
+                address: Address { host, port }, transport: Transport::Http1 | Transport::Http2, ..
+            }) if host.ends_with(&format!(".svc.{}", mesh.domain)) => {
                 format!("outbound|{port}||{host}")
             }
             Some(cluster) => {

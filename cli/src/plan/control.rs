@@ -5,14 +5,16 @@ use serde_json::{Value, json};
 
 use super::filter::{self, Names};
 use super::platform::Platform;
-use super::ports;
 use super::secrets::Secrets;
 use crate::json::remove_nulls;
 use crate::settings::{Environment, Flags, Settings};
 
 /// All that a subcommand needs to call a running sidecar. It has no `Debug`, because of the token.
 pub struct ControlApi {
-    pub port: u16,
+    pub port: Option<u16>,
+    /// These two tell which sidecar is meant if the port does not.
+    pub service: Option<String>,
+    pub traffic_port: Option<u16>,
     pub token: Option<String>,
 }
 
@@ -24,7 +26,12 @@ impl ControlApi {
         let mut secrets = Secrets::new(&platform, &environment);
         let control = json!({ "role": "control", "control": section(&settings, &platform, &mut secrets)? });
         let config = filter::load(&control, &Names::new(), &secrets.environment)?;
-        Ok(Self { port: ports::control(&settings, &environment)?, token: config.control.and_then(|it| it.token) })
+        Ok(Self {
+            port: settings.control_port.get(&environment)?,
+            service: settings.service.get(&environment).ok().flatten(),
+            traffic_port: settings.port.get(&environment).ok().flatten(),
+            token: config.control.and_then(|it| it.token),
+        })
     }
 }
 

@@ -4,14 +4,14 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::callouts::Callouts;
-use super::clusters::{self, Cluster};
+use super::clusters::{self, Cluster, Transport};
 use super::filter::Names;
 use super::inputs::Inputs;
 use super::ports::Ports;
 use super::registries::Registry;
 use super::relay::{self, Siblings};
 use super::{entry, gate, gateway};
-use crate::settings::Route;
+use crate::settings::{Protocol, Route};
 
 #[derive(Default)]
 pub(super) struct Draft {
@@ -38,7 +38,7 @@ impl Draft {
         let siblings = relay::siblings(inputs, !registries.is_empty())?;
         entry::describe(registries, settings, main.port, &mut names)?;
         let cover = relay::cover(inputs, siblings.as_ref(), ports, &mut warnings)?;
-        let mut callouts = Callouts { app: &main.app, environment, clusters: Vec::new() };
+        let mut callouts = Callouts { app: &main.app, protocol: main.protocol, environment, clusters: Vec::new() };
         let mut filter = gate::configure(inputs, cover, &mut callouts, &mut names)?;
         relay::name_source(&mut filter, siblings.as_ref())?;
 
@@ -49,6 +49,12 @@ impl Draft {
             "{}: that port is Envoy's, and stays closed until the app is ready; the app's is {}",
             settings.ready,
             main.app.port
+        );
+        ensure!(
+            main.protocol == Protocol::Tcp
+                || !probed.is_some_and(|it| it.transport == Transport::Tls && it.address.is_same_as(&main.app)),
+            "{}: the app serves HTTPS itself, so give --protocol tcp",
+            settings.ready
         );
         entry::add_ports(registries, ports, &filter["readiness"], probed)?;
         Ok(Self { filter, names, callouts: callouts.clusters, siblings, routes: Vec::new(), warnings })
@@ -61,7 +67,8 @@ impl Draft {
             [only] => only.section.clone(),
             several => several.iter().map(|registry| registry.section.clone()).collect(),
         };
-        let known: Vec<_> = registries.iter().flat_map(|it| &it.clusters).chain(&self.callouts).cloned().collect();
+        let known: Vec<_> =
+            self.callouts.iter().chain(registries.iter().flat_map(|it| &it.clusters)).cloned().collect();
         clusters::provide(&mut self.filter, &known, ports, inputs.platform)
     }
 }

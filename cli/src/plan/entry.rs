@@ -5,11 +5,11 @@ use lameduck::config::Config;
 use lameduck::registry::{Instance, Kind, SERVICE_KEY, Server};
 use serde_json::{Value, json};
 
-use super::clusters::{Cluster, one_or_many};
+use super::clusters::{Cluster, Transport, one_or_many};
 use super::filter::Names;
 use super::ports::Ports;
 use super::registries::{self, Registry};
-use crate::settings::{Parse, Settings};
+use crate::settings::{Parse, Protocol, Settings};
 
 /// Adds the service, the address and the port to each section that has none of its own.
 pub(super) fn describe(registries: &mut [Registry], settings: &Settings, port: u16, names: &mut Names) -> Result<()> {
@@ -70,9 +70,12 @@ pub(super) fn add_ports(
     let actuator =
         probed.filter(|probed| probed.address.is_local()).zip(probe["path"].as_str().and_then(actuator_path));
     // A gRPC probe of another port, or an HTTP probe of this one, shows that it is not the gRPC server's.
-    let may_be_grpc = |port: u16| probed.is_none_or(|probed| probed.http2 == (probed.address.port == port));
+    let may_be_grpc =
+        |port: u16| probed.is_none_or(|probed| (probed.transport == Transport::Http2) == (probed.address.port == port));
     let sole_further = match ports.further() {
-        [only] if only.port != only.app.port && may_be_grpc(only.app.port) => Some(only.port),
+        [only] if only.protocol == Protocol::Http && only.port != only.app.port && may_be_grpc(only.app.port) => {
+            Some(only.port)
+        }
         _ => None,
     };
     for Registry { kind, section, .. } in registries {

@@ -33,17 +33,25 @@ pub(super) fn configure(inputs: Inputs, cover: Cover, callouts: &mut Callouts, n
         names.insert("readiness.path".into(), ready.to_string());
         gate["readiness"] = probe.clone();
     }
+    let is_default = probe.is_none() && ["path", "grpc", "tcp"].iter().all(|key| sections["readiness"][key].is_null());
     json_patch::merge(&mut gate, &sections);
     match probe {
         Some(Value::Null) => gate["readiness"] = Value::Null,
         _ => callouts.complete_probe(&mut gate["readiness"]),
     }
+    if inputs.platform.mesh().is_none() {
+        callouts.fit_probe_to_protocol(&mut gate["readiness"], is_default);
+    }
+    let ready_host = &inputs.settings.ready_host;
+    if let Some(host) = ready_host.text()?.filter(|_| gate["readiness"].is_object()) {
+        gate["readiness"]["authority"] = json!(host.printed());
+        names.insert("readiness.authority".into(), ready_host.to_string());
+    }
     // A probe of another port says nothing of the one that callers are led to.
     let probed = callouts.clusters.iter().find(|cluster| gate["readiness"]["cluster"] == cluster.name);
-    let is_elsewhere =
-        probed.is_some_and(|probed| !probed.address.is_local() || probed.address.port != callouts.app.port);
+    let is_elsewhere = probed.is_some_and(|probed| !probed.address.is_same_as(callouts.app));
     if is_elsewhere && inputs.platform.mesh().is_none() && gate["readiness"]["connects_to"].is_null() {
-        gate["readiness"]["connects_to"] = json!(["app"]);
+        gate["readiness"]["connects_to"] = json!([callouts.main_cluster()]);
     }
     callouts.complete_hooks(&mut gate["hooks"])?;
     // Under Istio these would close the app's outbound connections too.

@@ -18,6 +18,10 @@ pub(super) fn routes(inputs: Inputs, registries: &[Registry]) -> Result<Vec<Rout
     ensure!(!registries.is_empty(), "--gateway: needs --registry, where it finds the services");
     for (name, is_set) in [
         (settings.app_port.to_string(), settings.app_port.is_set()),
+        (settings.app_host.to_string(), settings.app_host.is_set()),
+        (settings.protocol.to_string(), settings.protocol.is_set()),
+        (settings.caller_address.to_string(), settings.caller_address.is_set()),
+        (settings.ready_host.to_string(), settings.ready_host.is_set()),
         (settings.also_port.to_string(), settings.also_port.is_set()),
         (settings.ip.to_string(), settings.ip.is_set()),
         (settings.ready.to_string(), settings.ready.is_set()),

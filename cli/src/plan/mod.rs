@@ -1,5 +1,6 @@
 //! Everything that is decided from the settings. What is rendered, started or injected reads only the `Plan`.
 
+mod callers;
 mod callouts;
 mod clusters;
 mod control;
@@ -27,13 +28,14 @@ use lameduck::registry::Kind;
 use serde_json::{Value, json};
 
 use crate::json::remove_nulls;
-use crate::settings::{Environment, Flags, Route, Setting, Settings, literal, variables_in};
-pub use clusters::Cluster;
+use crate::settings::{AccessLog, Environment, LogFormat, Protocol, Route, Setting, Settings, literal, variables_in};
+pub use callers::Callers;
+pub use clusters::{Cluster, Transport};
 pub use control::ControlApi;
 use draft::Draft;
 use inputs::Inputs;
 pub use platform::{Mesh, Platform, Pod};
-pub use ports::{GatedPort, Ports};
+pub use ports::{GatedPort, Ports, USUAL_APP_PORT, USUAL_CONTROL_PORT, USUAL_PORT};
 pub use relay::{Relay, Siblings};
 pub use second_app::{AppPort, SECOND, SparePorts};
 use secrets::Secrets;
@@ -48,6 +50,9 @@ pub struct Plan {
     pub service_ids: Vec<String>,
     pub bind: IpAddr,
     pub ports: Ports,
+    pub callers: Callers,
+    pub access_log: AccessLog,
+    pub log_format: LogFormat,
     /// Every port of the app, the main one first. Its two sides differ once there is a second app.
     pub app_ports: Vec<AppPort>,
     pub registries: Vec<Kind>,
@@ -88,8 +93,8 @@ pub struct Budget {
 
 impl Plan {
     /// For Envoy on this machine, with the variables of this process.
-    pub fn for_run(flags: &Flags, starts_app: bool) -> Result<Self> {
-        Self::new(&Settings::read(flags)?, Platform::Run { starts_app }, &Environment::of_process())
+    pub fn for_run(settings: &Settings, starts_app: bool) -> Result<Self> {
+        Self::new(settings, Platform::Run { starts_app }, &Environment::of_process())
     }
 
     /// An error names the flag or the key, and quotes no secret.
@@ -120,10 +125,13 @@ impl Plan {
             .filter(|_| config.relays())
             .map(|siblings| relay::fit_to_routes(inputs, siblings, &ports, retry_buffer_mib, &mut filter, &mut config))
             .transpose()?;
-        // Under Istio no route asks for them.
-        let service_ids = if platform.mesh().is_none() { entry::identify(&mut filter, &config) } else { Vec::new() };
+        // Under Istio and on a tcp port, no route asks for them.
+        let has_routes = platform.mesh().is_none() && ports.main().protocol == Protocol::Http;
+        let service_ids = if has_routes { entry::identify(&mut filter, &config) } else { Vec::new() };
         remove_nulls(&mut filter);
         let bind = host::bind(inputs)?;
+        let callers = Callers::decide(inputs, &ports, relay.is_some())?;
+        warnings.extend(callers.warning(inputs).filter(|_| !is_gateway));
         warnings.extend(config.warnings.iter().cloned().chain(host::warnings(inputs, bind, &registries, &config)));
 
         let variables = variables_in(&json!([filter, control_filter])).into_iter();
@@ -137,6 +145,9 @@ impl Plan {
             bind,
             app_ports: ports.gated.iter().map(|it| AppPort { name: it.port, sides: [it.app.port; 2] }).collect(),
             ports,
+            callers,
+            access_log: settings.access_log.get(environment)?.unwrap_or_default(),
+            log_format: settings.log_format.get(environment)?.unwrap_or_default(),
             registries: registries.iter().map(|registry| registry.kind).collect(),
             clusters,
             authorities: host::authorities(inputs)?,

@@ -1,11 +1,16 @@
 //! The ports, no two of which may be the same.
 
+use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
+
 use anyhow::{Context, Result, bail};
 
 use super::inputs::Inputs;
 use crate::address::Address;
-use crate::settings::{Environment, Settings};
+use crate::settings::{Parse, Protocol, Settings};
 
+pub const USUAL_PORT: u16 = 8080;
+pub const USUAL_APP_PORT: u16 = 8081;
+pub const USUAL_CONTROL_PORT: u16 = 9902;
 const ISTIO_ADMIN_PORT: u16 = 15000;
 
 #[derive(Debug, Clone)]
@@ -13,7 +18,8 @@ pub struct Ports {
     /// The main port, and then the further ports. A gateway has only the first, and no app behind it.
     pub gated: Vec<GatedPort>,
     pub control: u16,
-    pub admin: u16,
+    /// Without one, the admin interface is a socket that only Envoy's user can open.
+    pub admin: Option<u16>,
     pub metrics: Option<u16>,
 }
 
@@ -21,6 +27,7 @@ pub struct Ports {
 pub struct GatedPort {
     /// What callers dial. Where it is captured, it is the app's own.
     pub port: u16,
+    pub protocol: Protocol,
     pub app: Address,
     /// Where a deploy starts the next app.
     pub second_app: Option<Address>,
@@ -42,11 +49,14 @@ impl Ports {
     pub(super) fn decide(inputs: Inputs, has_app: bool) -> Result<Self> {
         let Inputs { settings, platform, environment } = inputs;
         let is_captured = platform.captures_ports();
-        let app = settings.app_port.get(environment)?.unwrap_or(8081);
-        let port = if is_captured { app } else { settings.port.get(environment)?.unwrap_or(8080) };
+        let app = settings.app_port.get(environment)?.unwrap_or(USUAL_APP_PORT);
+        let host = app_host(inputs)?.to_string();
+        let at = |port| Address { host: host.clone(), port };
+        let port = if is_captured { app } else { settings.port.get(environment)?.unwrap_or(USUAL_PORT) };
         let mut gated = vec![GatedPort {
             port,
-            app: Address::loopback(app),
+            protocol: settings.protocol.get(environment)?.unwrap_or_default(),
+            app: at(app),
             second_app: None,
             listener: "traffic".into(),
             cluster: "app".into(),
@@ -60,16 +70,19 @@ impl Ports {
                 format!("{}: takes the callers' port and the app's, such as 9090:9091", settings.also_port)
             })?;
             let (listener, cluster) = (format!("traffic_{port}"), format!("app_{}", further.app));
-            gated.push(GatedPort { port, app: Address::loopback(further.app), second_app: None, listener, cluster });
+            gated.push(GatedPort {
+                port,
+                protocol: further.protocol,
+                app: at(further.app),
+                second_app: None,
+                listener,
+                cluster,
+            });
         }
         let ports = Self {
             gated,
-            control: control(settings, environment)?,
-            admin: settings.admin_port.get(environment)?.unwrap_or(if platform.mesh().is_some() {
-                ISTIO_ADMIN_PORT
-            } else {
-                9901
-            }),
+            control: settings.control_port.get(environment)?.unwrap_or(USUAL_CONTROL_PORT),
+            admin: settings.admin_port.get(environment)?.or(platform.mesh().map(|_| ISTIO_ADMIN_PORT)),
             metrics: settings.metrics_port.get(environment)?,
         };
         ports.check_apart(settings, has_app, is_captured)?;
@@ -78,7 +91,8 @@ impl Ports {
 
     fn check_apart(&self, settings: &Settings, has_app: bool, is_captured: bool) -> Result<()> {
         let mut all = Vec::from_iter((!is_captured).then(|| (settings.port.to_string(), self.main().port)));
-        all.extend([(settings.control_port.to_string(), self.control), (settings.admin_port.to_string(), self.admin)]);
+        all.push((settings.control_port.to_string(), self.control));
+        all.extend(self.admin.map(|port| (settings.admin_port.to_string(), port)));
         all.extend(has_app.then(|| (settings.app_port.to_string(), self.main().app.port)));
         all.extend(self.metrics.map(|port| (settings.metrics_port.to_string(), port)));
         for further in self.further() {
@@ -94,6 +108,10 @@ impl Ports {
     }
 }
 
-pub(super) fn control(settings: &Settings, environment: &Environment) -> Result<u16> {
-    Ok(settings.control_port.get(environment)?.unwrap_or(9902))
+/// A name is looked up once, as the app stays on its machine.
+fn app_host(Inputs { settings, environment, .. }: Inputs) -> Result<IpAddr> {
+    let Some(host) = settings.app_host.get(environment)? else { return Ok(Ipv4Addr::LOCALHOST.into()) };
+    let by_name = || (host.as_str(), 0).to_socket_addrs().ok()?.map(|it| it.ip()).min_by_key(IpAddr::is_ipv6);
+    let ip = IpAddr::parse(&host).ok().or_else(by_name).filter(|ip| !ip.is_unspecified());
+    ip.with_context(|| format!("{}: takes an address that can be dialled, or a name that has one", settings.app_host))
 }

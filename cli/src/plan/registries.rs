@@ -1,14 +1,15 @@
 //! Each registry's URL, as clusters and as a `registry` section of the filter.
 
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 use anyhow::{Context, Result, bail, ensure};
 use lameduck::registry::Kind;
 use serde_json::{Map, Value, json};
 
-use super::clusters::Cluster;
+use super::clusters::{Cluster, Transport};
 use super::secrets::Secrets;
 use crate::address::Address;
+use crate::machine::{BEYOND_DEFAULT_ROUTE, address_toward};
 use crate::settings::{Environment, Section, Url, items};
 
 const EXAMPLE: &str = "nacos://10.0.0.2:8848";
@@ -57,8 +58,7 @@ fn from_section(mut written: Map<String, Value>, name: &str, environment: &Envir
     let cluster = |(index, (host, port)): (usize, (String, Option<u16>))| Cluster {
         name: if index == 0 { name.into() } else { format!("{name}_{}", index + 1) },
         address: Address { host, port: port.unwrap_or(if tls { 443 } else { plain_port }) },
-        tls,
-        http2: false,
+        transport: if tls { Transport::Tls } else { Transport::Http1 },
         is_registry: true,
     };
     let clusters: Vec<_> = url.hosts.into_iter().enumerate().map(cluster).collect();
@@ -86,13 +86,13 @@ fn from_section(mut written: Map<String, Value>, name: &str, environment: &Envir
 }
 
 /// A proxy before the registry may route by the Host header. The filter has one for all its servers.
-fn authority(Cluster { address, tls, .. }: &Cluster) -> Option<String> {
-    let is_usual_port = address.port == if *tls { 443 } else { 80 };
+fn authority(Cluster { address, transport, .. }: &Cluster) -> Option<String> {
+    let is_usual_port = address.port == if *transport == Transport::Tls { 443 } else { 80 };
     (address.is_name() && !address.is_local())
         .then(|| if is_usual_port { address.host.clone() } else { address.to_string() })
 }
 
-/// This machine's address on the way to the registry. Connecting a UDP socket only asks the routing table.
+/// This machine's address on the way to the registry.
 pub(super) fn own_address(registries: &[Registry]) -> Option<IpAddr> {
     let servers = registries.iter().flat_map(|registry| &registry.clusters).flat_map(|cluster| {
         let Address { host, port } = &cluster.address;
@@ -102,10 +102,5 @@ pub(super) fn own_address(registries: &[Registry]) -> Option<IpAddr> {
         addresses
     });
     // A registry whose name does not resolve yet must not keep the app from starting, so the default route is next.
-    let beyond_default_route = SocketAddr::from(([192, 0, 2, 1], 9));
-    servers.chain([beyond_default_route]).find_map(|server| {
-        let socket = UdpSocket::bind(if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
-        socket.connect(server).ok()?;
-        Some(socket.local_addr().ok()?.ip())
-    })
+    servers.chain([(BEYOND_DEFAULT_ROUTE[0], 9).into()]).find_map(address_toward)
 }

@@ -11,7 +11,7 @@ use super::gate::Cover;
 use super::inputs::Inputs;
 use super::ports::Ports;
 use crate::address::Address;
-use crate::settings::{Environment, Settings, Text, items, parse_hosts};
+use crate::settings::{Environment, Protocol, Settings, Text, items, parse_hosts};
 
 const NO_SECOND_PORT: &str = "the registry lists one port of each sibling";
 
@@ -56,6 +56,7 @@ pub(super) fn cover(
     let is_refused = settings.no_relay.get(environment)?.unwrap_or(false);
     Ok(match siblings {
         Some(_) if is_refused && settings.registry.is_set() => Cover::Refuse,
+        _ if ports.main().protocol == Protocol::Tcp => Cover::Hold,
         Some(siblings) if !is_refused && covers(siblings, ports) => Cover::Relay,
         Some(_) if !is_refused => {
             warnings.push(format!("{}: {NO_SECOND_PORT}, so relay is off", settings.also_port));
@@ -66,7 +67,9 @@ pub(super) fn cover(
 }
 
 fn covers(siblings: &Siblings, ports: &Ports) -> bool {
-    ports.further().is_empty() || matches!(siblings, Siblings::Mesh(_))
+    // A tunnel has no way to the siblings.
+    let is_http = ports.gated.iter().all(|gated| gated.protocol == Protocol::Http);
+    is_http && (ports.further().is_empty() || matches!(siblings, Siblings::Mesh(_)))
 }
 
 /// Tells the gate who fills the siblings' cluster.
@@ -88,6 +91,7 @@ pub(super) fn fit_to_routes(
     gate: &mut Value,
     config: &mut Config,
 ) -> Result<Relay> {
+    ensure!(ports.main().protocol == Protocol::Http, "{}: tcp cannot go with relay", inputs.settings.protocol);
     ensure!(covers(&siblings, ports), "{}: cannot go with relay: {NO_SECOND_PORT}", inputs.settings.also_port);
     ensure!(
         !config.registrations().any(|(_, instance)| instance.secure),

@@ -34,7 +34,8 @@ pub(super) fn add(
     filter: &mut Value,
     spare: &SparePorts,
 ) -> Result<Vec<AppPort>> {
-    let local: Vec<_> = clusters.iter().filter(|it| !it.is_registry && it.address.is_local()).cloned().collect();
+    let is_local = |address: &Address| address.is_local() || address.host == ports.main().app.host;
+    let local: Vec<_> = clusters.iter().filter(|it| !it.is_registry && is_local(&it.address)).cloned().collect();
     let mut named: Vec<_> = ports.gated.iter().map(|gated| (gated.port, gated.app.port)).collect();
     for Cluster { name, address: Address { port, .. }, .. } in &local {
         let is_new = !named.iter().any(|(_, first)| first == port);
@@ -43,7 +44,7 @@ pub(super) fn add(
         }
     }
     let mut taken: Vec<_> = named.iter().flat_map(|(name, first)| [*name, *first]).collect();
-    taken.extend([ports.control, ports.admin].into_iter().chain(ports.metrics));
+    taken.extend([ports.control].into_iter().chain(ports.admin).chain(ports.metrics));
     let mut app_ports = Vec::new();
     for (name, first) in named {
         let second = (spare.choose)(first, &taken)?;

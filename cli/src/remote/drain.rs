@@ -26,7 +26,7 @@ pub struct Arguments {
 }
 
 pub fn drain(arguments: &Arguments) -> Result<ExitCode> {
-    let (control, until) = (arguments.target.control()?, arguments.until);
+    let (control, until) = (arguments.target.control_to_act()?, arguments.until);
     let (finished, outcome) = channel();
     let caller = control.clone();
     std::thread::spawn(move || _ = finished.send(caller.drain(until)));

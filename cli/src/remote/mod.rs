@@ -3,6 +3,7 @@
 //! Each ends with 0 if callers see what was asked for, 1 if they do not, and 2 if it could not be asked for.
 
 mod drain;
+mod list;
 mod order;
 pub mod status;
 mod target;
@@ -27,6 +28,8 @@ pub enum Command {
     Restart(order::Arguments),
     /// Take the settings file and the lameduck and Envoy programs anew, while the app keeps running
     Reload(Target),
+    /// Show the services that `lameduck run` keeps on this machine
+    List(list::Arguments),
     /// Show the state of a running sidecar; fails unless callers can reach the instance
     Status(status::Arguments),
     /// Take the instance out of service, and return once the app may stop
@@ -50,6 +53,7 @@ pub struct Waiting {
 
 pub fn act(command: &Command) -> ExitCode {
     let outcome = match command {
+        Command::List(arguments) => Ok(list::list(arguments)),
         Command::Status(arguments) => status::show(arguments),
         Command::Drain(arguments) => drain::drain(arguments),
         Command::Resume(waiting) => post_until_callable("/resume", waiting),
@@ -66,7 +70,7 @@ pub fn act(command: &Command) -> ExitCode {
 }
 
 fn post_until_callable(path: &str, waiting: &Waiting) -> Result<ExitCode> {
-    let control = waiting.target.control()?;
+    let control = waiting.target.control_to_act()?;
     control.post(path)?;
     if !control.becomes_callable(waiting.timeout)? {
         return give_up(&control, waiting);
@@ -76,7 +80,7 @@ fn post_until_callable(path: &str, waiting: &Waiting) -> Result<ExitCode> {
 }
 
 fn deregister(target: &Target) -> Result<ExitCode> {
-    let status = target.control()?.post_and_wait("/deregister")?;
+    let status = target.control_to_act()?.post_and_wait("/deregister")?;
     print(if status.registry.is_some() { "deregistered" } else { "leaving; there is no registry" });
     Ok(ExitCode::SUCCESS)
 }

@@ -48,7 +48,7 @@ pub fn reload(target: &Target) -> Result<ExitCode> {
 }
 
 fn give(target: &Target, request: &Request) -> Result<Order> {
-    let control = target.control()?;
+    let control = target.control_to_act()?;
     let port = control.local_port();
     let port =
         port.context("--url: this acts only on the machine of `lameduck run`, so it takes 127.0.0.1 and a port")?;

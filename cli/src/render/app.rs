@@ -1,12 +1,14 @@
 //! The routes and the clusters that lead to one app behind one gated port.
 
+use std::net::IpAddr;
+
 use serde_json::{Value, json};
 
 use super::bootstrap::{Part, with};
-use super::clusters::{by_dns, carrying, endpoint, same_protocol};
+use super::clusters::{carrying, endpoint, same_protocol};
 use super::headers::{APP, PEER, PEER_ADDRESS, add, any_path, append_caller, is_present, matches};
 use crate::address::Address;
-use crate::plan::{GatedPort, SECOND};
+use crate::plan::{GatedPort, Plan, SECOND};
 
 pub struct App<'a> {
     pub address: &'a Address,
@@ -14,6 +16,8 @@ pub struct App<'a> {
     pub name: String,
     /// What a request for it must have.
     pub only: Vec<Value>,
+    /// What it sees as the address of a remote caller.
+    source: Option<IpAddr>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,10 +28,12 @@ pub enum Caller {
 
 impl<'a> App<'a> {
     /// Those behind a port. The first app takes every request that is left, so it comes last.
-    pub fn all(port: &'a GatedPort) -> Vec<Self> {
-        let first = Self { address: &port.app, name: port.cluster.clone(), only: Vec::new() };
+    pub fn all(plan: &Plan, port: &'a GatedPort) -> Vec<Self> {
+        let source = plan.callers.source;
+        let first = Self { address: &port.app, name: port.cluster.clone(), only: Vec::new(), source };
         let name = format!("{}{SECOND}", port.cluster);
-        let second = port.second_app.as_ref().map(|address| Self { address, name, only: vec![is_present(APP)] });
+        let second =
+            port.second_app.as_ref().map(|address| Self { address, name, only: vec![is_present(APP)], source });
         second.into_iter().chain([first]).collect()
     }
 
@@ -38,16 +44,27 @@ impl<'a> App<'a> {
     pub fn clusters(&self) -> [Part; 2] {
         let cluster = |caller: Caller| {
             let cluster = carrying(&self.cluster_for(caller), &[endpoint(self.address)], same_protocol(json!({})));
-            let cluster = with(cluster, caller.source());
-            if self.address.is_name() { with(cluster, by_dns()) } else { cluster }
+            with(cluster, self.source(caller))
         };
         [
             Part { comment: "The app.", value: cluster(Caller::Local) },
             Part {
-                comment: "The same app, which sees callers from other machines as 127.0.0.6 and not as local ones.",
+                comment: "The same app, which sees callers from other machines by the source address here, and not as local ones.",
                 value: cluster(Caller::Remote),
             },
         ]
+    }
+
+    /// The keys of a cluster that give the app this caller's kind of address.
+    pub fn source(&self, caller: Caller) -> Value {
+        let config = |source: IpAddr| {
+            json!({
+                "source_address": { "address": source, "port_value": 0 },
+                // The port is then chosen at the connect, as without a source address, and ports do not run out sooner.
+                "socket_options": [{ "description": "IP_BIND_ADDRESS_NO_PORT", "level": 0, "name": 24, "int_value": 1 }],
+            })
+        };
+        json!({ "upstream_bind_config": self.source.filter(|_| caller == Caller::Remote).map(config) })
     }
 
     /// A route's action.
@@ -69,16 +86,6 @@ impl Caller {
             Self::Local => json!([add("x-forwarded-for", PEER_ADDRESS, "ADD_IF_ABSENT")]),
             Self::Remote => json!([append_caller()]),
         }
-    }
-
-    /// The keys of a cluster that give the app this caller's kind of address.
-    pub fn source(self) -> Value {
-        let remote = json!({
-            "source_address": { "address": "127.0.0.6", "port_value": 0 },
-            // The port is then chosen at the connect, as without a source address, and ports do not run out sooner.
-            "socket_options": [{ "description": "IP_BIND_ADDRESS_NO_PORT", "level": 0, "name": 24, "int_value": 1 }],
-        });
-        json!({ "upstream_bind_config": (self == Self::Remote).then_some(remote) })
     }
 }
 

@@ -44,7 +44,13 @@ pub fn how_to_change(plan: &Plan) -> Vec<String> {
 }
 
 pub fn admin(plan: &Plan) -> Value {
-    json!({ "address": socket(&Address::loopback(plan.ports.admin)) })
+    json!({ "address": admin_address(plan) })
+}
+
+/// Whoever reaches it can stop Envoy.
+pub fn admin_address(plan: &Plan) -> Value {
+    let path = format!("/dev/shm/lameduck-admin-{}", plan.ports.control);
+    plan.ports.admin.map_or(json!({ "pipe": { "path": path, "mode": 0o600 } }), |port| socket(&Address::loopback(port)))
 }
 
 pub fn socket(address: &Address) -> Value {

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::bootstrap::{extension, socket, typed, with};
+use super::bootstrap::{admin_address, extension, socket, typed, with};
 use super::listener::preserve_case;
 use crate::address::Address;
+use crate::plan::Plan;
 
 /// While a busy app's accept queue is full, the kernel keeps trying for 127 s, as it does for a direct caller.
 pub const PATIENT_CONNECT: &str = "130s";
@@ -23,7 +24,15 @@ pub fn assignment(name: &str, endpoints: &[Value]) -> Value {
 
 /// A port of this Envoy.
 pub fn loopback(name: &str, port: u16) -> Value {
-    let assignment = assignment(name, &[endpoint(&Address::loopback(port))]);
+    own(name, socket(&Address::loopback(port)))
+}
+
+pub fn to_admin(plan: &Plan) -> Value {
+    own("admin", admin_address(plan))
+}
+
+fn own(name: &str, address: Value) -> Value {
+    let assignment = assignment(name, &[json!({ "endpoint": { "address": address } })]);
     json!({ "name": name, "connect_timeout": "1s", "load_assignment": assignment })
 }
 

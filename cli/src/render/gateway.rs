@@ -10,7 +10,7 @@ use super::clusters::{self, loopback};
 use super::headers::{REFUSED, append_caller};
 use super::listener::{listener, router, traffic_socket, transparent, virtual_host};
 use super::retry::{self, Tries};
-use super::{called, control, instances};
+use super::{called, control, entrance, instances};
 use crate::plan::Plan;
 use crate::settings::Route;
 
@@ -28,7 +28,7 @@ pub fn bootstrap(plan: &Plan, module: &str) -> Bootstrap {
         comment: "Each service holds one poll, and the default limit is 1,024.",
         value: with(loopback("discovery", plan.ports.control), json!({ "circuit_breakers": limits() })),
     });
-    let admin_cluster = Part { comment: "For the metrics.", value: loopback("admin", plan.ports.admin) };
+    let admin_cluster = Part { comment: "For the metrics.", value: clusters::to_admin(plan) };
     clusters.extend(plan.ports.metrics.map(|_| admin_cluster).into_iter().chain(called::clusters(plan)));
 
     let mut header = vec![
@@ -60,7 +60,10 @@ fn traffic(plan: &Plan) -> Part {
     let port = plan.ports.main();
     Part {
         comment: "No request on this listener passes through the module.",
-        value: listener(&port.listener, traffic_socket(plan.bind, port.port), transparent(http)),
+        value: entrance::of_http(
+            plan,
+            listener(&port.listener, traffic_socket(plan.bind, port.port), transparent(http)),
+        ),
     }
 }
 

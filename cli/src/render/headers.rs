@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 /// The caller's address. A route cannot match the socket's, so a header carries it there.
 pub const PEER: &str = "x-lameduck-peer";
+/// The caller's own `X-Forwarded-Proto`.
+pub const SCHEME: &str = "x-lameduck-scheme";
 /// The gate asks for a relay.
 pub const RELAY: &str = "x-lameduck-relay";
 /// The request has been at the gate before.

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use serde_json::{Value, json};
 
 use super::bootstrap::{extension, socket, typed, with};
+use super::headers::{SCHEME, add, append};
 use crate::address::Address;
 
 pub const MANAGER: &str = "envoy.filters.network.http_connection_manager";
@@ -29,11 +30,22 @@ pub fn address(ip: IpAddr, port: u16) -> Value {
 
 /// For a port that callers dial.
 pub fn traffic_socket(ip: IpAddr, port: u16) -> Value {
-    json!({
-        "address": address(ip, port),
-        // No timeout ends a silent request, so the kernel must find the callers that have vanished.
-        "socket_options": [{ "description": "SO_KEEPALIVE", "level": 1, "name": 9, "int_value": 1 }],
-    })
+    // No timeout ends a silent request, so the kernel must find the callers that have vanished: within 100 s.
+    let options =
+        [("SO_KEEPALIVE", 1, 9, 1), ("TCP_KEEPIDLE", 6, 4, 40), ("TCP_KEEPINTVL", 6, 5, 10), ("TCP_KEEPCNT", 6, 6, 6)];
+    let option =
+        |(what, level, name, value)| json!({ "description": what, "level": level, "name": name, "int_value": value });
+    json!({ "address": address(ip, port), "socket_options": options.map(option) })
+}
+
+/// The keys of a listener's connection manager.
+pub fn http_of(listener: &mut Value) -> &mut Value {
+    &mut listener["filter_chains"][0]["filters"][0]["typed_config"]
+}
+
+/// Adds to a list, which need not exist yet.
+pub fn push(list: &mut Value, item: Value) {
+    *list = list.as_array().into_iter().flatten().cloned().chain([item]).collect();
 }
 
 pub fn router() -> Value {
@@ -96,7 +108,25 @@ pub fn transparent(more: Value) -> Value {
         "generate_request_id": false,
         "forward_client_cert_details": "ALWAYS_FORWARD_ONLY",
     });
-    with(keys, more)
+    without_invented_scheme(with(keys, more))
+}
+
+/// Envoy adds `X-Forwarded-Proto` where there is none. Tomcat then takes the port for 80, and its links lose theirs.
+fn without_invented_scheme(mut http: Value) -> Value {
+    const FORWARDED: &str = "x-forwarded-proto";
+    let note = json!({ "append": add(SCHEME, &format!("%REQ({FORWARDED})%"), "OVERWRITE_IF_EXISTS_OR_ADD") });
+    let extensions = &mut http["early_header_mutation_extensions"];
+    match extensions.is_null() {
+        true => *extensions = early_mutations(&[note]),
+        false => push(&mut extensions[0]["typed_config"]["mutations"], note),
+    }
+    // A host's changes come before those of the whole configuration, and an empty value is not added.
+    let routes = &mut http["route_config"];
+    push(&mut routes["request_headers_to_remove"], json!(SCHEME));
+    let host = &mut routes["virtual_hosts"][0];
+    push(&mut host["request_headers_to_remove"], json!(FORWARDED));
+    push(&mut host["request_headers_to_add"], append(FORWARDED, &format!("%REQ({SCHEME})%")));
+    http
 }
 
 pub fn preserve_case() -> Value {

@@ -1,10 +1,12 @@
 //! Envoy's configuration, and Istio's patches to its own. Each function reads the `Plan` and decides nothing.
 
+mod access_log;
 mod app;
 mod bootstrap;
 mod called;
 mod clusters;
 mod control;
+mod entrance;
 mod gateway;
 mod headers;
 mod hop;
@@ -12,9 +14,11 @@ mod instances;
 mod istio;
 mod listener;
 mod plugin;
+mod redirects;
 mod relay;
 mod retry;
 mod sidecar;
+mod tunnel;
 mod yaml;
 
 use std::path::Path;

@@ -72,7 +72,7 @@ pub fn clusters(app: &App) -> [Part; 3] {
         mutating(json!({ "response_mutations": [{ "append": add(HOP_REFUSED, &sender, "OVERWRITE_IF_EXISTS") }] }));
     let cluster = |name: String, caller: Caller, endpoints: [&Value; 2]| {
         let protocol = same_protocol(json!({ "http_filters": filters }));
-        with(carrying(&name, &endpoints.map(Value::clone), protocol), caller.source())
+        with(carrying(&name, &endpoints.map(Value::clone), protocol), app.source(caller))
     };
     [
         Part {

@@ -4,37 +4,44 @@ use serde_json::{Value, json};
 
 use super::app::{self, App};
 use super::bootstrap::{Bootstrap, Part, admin, extension, how_to_change, with};
-use super::clusters::loopback;
+use super::clusters::{loopback, to_admin};
 use super::headers::{APP, HOP_REFUSED, PEER, PEER_ADDRESS, REFUSED, RELAY, RELAYED, SERVICE, WAITING, add, append};
 use super::listener::{early_mutations, listener, traffic_socket, transparent, virtual_host};
-use super::{called, control, hop, instances, plugin, relay, retry};
+use super::redirects::name_the_called_host;
+use super::{access_log, called, control, entrance, hop, instances, plugin, relay, retry, tunnel};
 use crate::plan::{GatedPort, Plan, Relay};
+use crate::settings::Protocol;
 
 pub fn bootstrap(plan: &Plan, module: &str) -> Bootstrap {
     let gate = plugin::gate(plan, module);
     let (mut listeners, mut clusters) = (Vec::new(), Vec::new());
     for port in &plan.ports.gated {
-        let apps = App::all(port);
+        let apps = App::all(plan, port);
+        clusters.extend(apps.iter().flat_map(App::clusters));
+        if port.protocol == Protocol::Tcp {
+            listeners.extend(tunnel::listeners(plan, port, &apps, &gate));
+            clusters.push(tunnel::cluster(port));
+            continue;
+        }
         let value = match &plan.relay {
             Some(relay) => relaying(plan, relay, port, &apps, &gate),
             None => direct(plan, port, &apps, &gate),
         };
+        let value = entrance::of_http(plan, name_the_called_host(value));
         listeners.push(Part { comment: "Callers dial this port, and the gate decides what reaches the app.", value });
-        clusters.extend(apps.iter().flat_map(App::clusters));
     }
     if let Some(relay) = &plan.relay {
-        let apps = App::all(plan.ports.main());
-        listeners.extend([hop::hop(plan), hop::second_look(plan, apps.iter().flat_map(hop::to_app).collect(), gate)]);
+        let apps = App::all(plan, plan.ports.main());
+        let second_look = hop::second_look(plan, apps.iter().flat_map(hop::to_app).collect(), gate);
+        let inner = [hop::hop(plan), Part { value: name_the_called_host(second_look.value), ..second_look }];
+        listeners.extend(inner.map(|part| Part { value: access_log::of_inner(plan, part.value), ..part }));
         clusters.extend(apps.iter().flat_map(relay::clusters).chain(hop::clusters(&relay.siblings)));
     }
     listeners.push(control::control(plan, module));
     listeners.extend(control::metrics(plan, &[control::health_route("control")]));
     clusters.extend([
         Part { comment: "Envoy's way to its own control listener.", value: loopback("control", plan.ports.control) },
-        Part {
-            comment: "For the hooks that make Envoy close kept-alive connections.",
-            value: loopback("admin", plan.ports.admin),
-        },
+        Part { comment: "For the hooks that make Envoy close kept-alive connections.", value: to_admin(plan) },
     ]);
     clusters.extend(called::clusters(plan));
     Bootstrap { header: header(plan), head: head(plan), listeners, clusters }
@@ -90,12 +97,15 @@ fn relaying(plan: &Plan, relay: &Relay, port: &GatedPort, apps: &[App], gate: &V
 fn distrust_the_caller(more: &[&str]) -> Value {
     // A sibling without a sidecar may copy the first two into its reply, which would be sent again.
     let removals = [REFUSED, HOP_REFUSED, APP].iter().chain(more).map(|name| json!({ "remove": name }));
-    let peer = json!({ "append": add(PEER, PEER_ADDRESS, "OVERWRITE_IF_EXISTS_OR_ADD") });
+    // A sibling or a gateway on this machine calls for someone else, so its marks keep the address from passing as local.
+    let peer = format!("{PEER_ADDRESS}%REQ({RELAYED})%%REQ({SERVICE})%");
+    let peer = json!({ "append": add(PEER, &peer, "OVERWRITE_IF_EXISTS_OR_ADD") });
     early_mutations(&[peer].into_iter().chain(removals).collect::<Vec<_>>())
 }
 
 fn head(plan: &Plan) -> Value {
     let relays = plan.relay.is_some();
+    let has_tunnel = plan.ports.gated.iter().any(|port| port.protocol == Protocol::Tcp);
     let internal_listeners =
         extension("envoy.bootstrap.internal_listener", "bootstrap.internal_listener.v3.InternalListener", json!({}));
     // A label on every metric, which tells one service from another.
@@ -104,7 +114,7 @@ fn head(plan: &Plan) -> Value {
     let keys = json!({
         // Envoy polls for endpoints only if it has a name. Any will do.
         "node": relays.then(|| json!({ "id": "sidecar", "cluster": plan.service.as_deref().unwrap_or("sidecar") })),
-        "bootstrap_extensions": relays.then_some([internal_listeners]),
+        "bootstrap_extensions": (relays || has_tunnel).then_some([internal_listeners]),
         "admin": admin(plan),
         "stats_config": label.map(|label| json!({ "stats_tags": [label] })),
     });
@@ -123,6 +133,9 @@ fn header(plan: &Plan) -> Vec<String> {
                 .into(),
             "stop as soon as its own requests end, while Envoy stays up for the late callers.".into(),
         ]);
+    }
+    if let Some(source) = plan.callers.source {
+        lines.push(format!("The app sees remote callers as {source}, which must be an address of Envoy's machine."));
     }
     lines.extend(how_to_change(plan));
     let drain = format!("  curl -X POST 127.0.0.1:{}/drain    # answers once the app may stop", plan.ports.control);

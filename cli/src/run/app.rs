@@ -1,5 +1,6 @@
 //! The processes of one start of the app: how they are stopped, and when the app counts as ended.
 
+use std::net::SocketAddr;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::group::{Ended, Group, exit_code};
 use super::output::Output;
-use super::ports::accepts;
+use super::ports::{accepts, accepts_at};
 use super::tree::{Member, Roles};
 
 #[derive(Serialize, Deserialize)]
@@ -16,6 +17,8 @@ pub struct App {
     pub group: Group,
     /// The main one comes first.
     ports: Vec<u16>,
+    /// Where it was found to listen for callers.
+    pub address: Option<SocketAddr>,
     pub output: Option<Output>,
     pub has_listened: bool,
     /// The command has ended well, and left the server running.
@@ -40,11 +43,21 @@ impl App {
         let output = keeps_last_lines.then(|| Output::of(&mut command)).transpose()?;
         let group = Group::start(&mut command);
         let group = group.with_context(|| format!("cannot start `{}`", command.get_program().display()))?;
-        Ok(Self { group, ports, output, has_listened: false, is_in_background: false, has_ended: false, stop: None })
+        Ok(Self {
+            group,
+            ports,
+            address: None,
+            output,
+            has_listened: false,
+            is_in_background: false,
+            has_ended: false,
+            stop: None,
+        })
     }
 
     pub fn ask_to_stop(&mut self, signal: Signal) {
-        let roles = Roles::find(self.group.leader, &self.ports);
+        let ports: Vec<_> = self.ports.iter().copied().chain(self.address.map(|address| address.port())).collect();
+        let roles = Roles::find(self.group.leader, &ports);
         // Wrappers first, so that none takes the server's end for a crash.
         roles.wrappers.iter().chain(&roles.servers).for_each(|member| member.signal(signal));
         // A process that is suspended would not see the signal.
@@ -77,7 +90,8 @@ impl App {
         self.stop_the_rest();
         let status = self.group.status().filter(|_| !self.has_ended)?;
         // A wrapper may leave the server running in the background, and a server may leave a helper.
-        let has_stopped_listening = || !ended.is_empty() && self.has_listened && !accepts(self.ports[0]);
+        let listens = || self.address.map_or_else(|| accepts(self.ports[0]), accepts_at);
+        let has_stopped_listening = || !ended.is_empty() && self.has_listened && !listens();
         self.has_ended = self.group.is_empty() || !status.success() || has_stopped_listening();
         let background_failure = ended.iter().find(|(_, status)| self.is_in_background && !status.success());
         self.is_in_background |= !self.is_stopping();

@@ -28,6 +28,7 @@ pub fn make(control: &Control, call: Call, now: Millis) -> Result<Box<Status>, C
         Call::AbortDeploy => control.post("/deploy/abort"),
         Call::ExpectSuccessor => control.post("/handover/expect"),
     };
+    result.iter().for_each(|status| super::access_log::note_phase(status.phase));
     result.map(Box::new).map_err(|error| match error.downcast_ref::<Refusal>() {
         Some(refusal) if refusal.is_conflict() => CallError::Conflict(error.to_string()),
         Some(_) => CallError::Refused(error.to_string()),

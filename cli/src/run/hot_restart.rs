@@ -29,12 +29,21 @@ impl HotRestart {
         Ok(Self { base_id, epoch: 0, stand_ins: Vec::new(), _guard: guard })
     }
 
+    /// Only this user can enter it, and it goes when `run` does.
+    pub fn directory(&self) -> PathBuf {
+        let [directory, _] = paths(self.base_id);
+        directory
+    }
+
     /// When it stops or its successor starts, an Envoy tells its own predecessor to end. If nothing takes that message,
     /// it tries for 10 s and aborts.
     pub fn stand_in_for_ended_envoys(&mut self) -> std::io::Result<()> {
         self.stand_ins.clear();
         for entry in std::fs::read_dir(&paths(self.base_id)[0])? {
             let path = entry?.path();
+            if !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"envoy")) {
+                continue;
+            }
             if UnixDatagram::unbound()?.connect(&path).is_err() {
                 std::fs::remove_file(&path)?;
                 self.stand_ins.push(UnixDatagram::bind(path)?);

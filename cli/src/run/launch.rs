@@ -22,6 +22,7 @@ pub struct AppSetup {
     pub ports: Vec<AppPort>,
     /// Spring's, which the app gets unless it has them already.
     switches: Vec<(String, String)>,
+    control_port: u16,
     pub stop_signal: Option<i32>,
 }
 
@@ -41,7 +42,12 @@ impl AppSetup {
         // In any other registry the app's own entry is the only one, and must stay.
         let switches = plan.registries.iter().map(|kind| (registration_switch(*kind), "false")).chain([probes]);
         let switches = switches.map(|(name, value)| (name.into(), value.into())).collect();
-        Self { ports: plan.app_ports.clone(), switches, stop_signal: stop_signal.map(Signal::as_raw) }
+        Self {
+            ports: plan.app_ports.clone(),
+            switches,
+            control_port: plan.ports.control,
+            stop_signal: stop_signal.map(Signal::as_raw),
+        }
     }
 
     pub fn main_ports(&self) -> [u16; 2] {
@@ -60,6 +66,11 @@ impl AppSetup {
         let path = variables.get("PATH").map(OsString::from).or(std::env::var_os("PATH"));
         let program = which::which_in(name, path.or(Some("/usr/local/bin:/usr/bin:/bin".into())), directory);
         let mut command = Command::new(program.ok().with_context(|| NoSuchProgram(name.clone()))?);
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(may_hold_secret)) {
+            command.env_remove(name);
+        }
+        // So that `lameduck ready` in the app finds its own sidecar.
+        command.env("LAMEDUCK_CONTROL_PORT", self.control_port.to_string());
         command.arg0(name).args(arguments).current_dir(directory).env("PWD", directory).envs(variables);
         Ok(command)
     }
@@ -76,11 +87,14 @@ impl AppSetup {
         Ok(())
     }
 
-    pub fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self, finds_port: bool) -> Vec<String> {
         let theirs = PORT_VARIABLES.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?)));
         let port = self.main_ports()[0];
-        let warning = |(name, value)| {
-            format!("{name} is {value}, but requests go to the app on port {port}; unset it, or give --app-port")
+        let warning = |(name, value)| match finds_port {
+            true => format!("{name} is {value}, so the app takes that port; if callers dial it, give it as --port"),
+            false => {
+                format!("{name} is {value}, but requests go to the app on port {port}; unset it, or give --app-port")
+            }
         };
         theirs.filter(|(_, value)| !self.is_own_port(value)).map(warning).collect()
     }
@@ -122,4 +136,10 @@ impl AppSetup {
             None => Ok(text),
         }
     }
+}
+
+/// Whether it is a variable of lameduck's that can give a login or a token.
+fn may_hold_secret(name: &str) -> bool {
+    let own = name.strip_prefix("LAMEDUCK_");
+    own.is_some_and(|name| ["TOKEN", "REGISTRY", "READY", "HOOK_", "SET"].iter().any(|start| name.starts_with(start)))
 }

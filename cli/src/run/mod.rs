@@ -1,5 +1,6 @@
 //! `lameduck run`: reads the settings, starts Envoy, and leaves the rest to the supervisor and its driver.
 
+mod access_log;
 mod app;
 mod calls;
 mod driver;
@@ -9,27 +10,34 @@ mod hot_restart;
 mod kept;
 mod launch;
 mod output;
+mod own_ports;
 mod ports;
 mod processes;
+mod real_address;
+mod search;
 mod setup;
 mod signals;
 mod succession;
 mod tree;
+mod whereabouts;
+mod wiring;
 
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use lameduck_cli::plan::{AppPort, Plan, SparePorts};
+use lameduck_cli::plan::{AppPort, Plan, SparePorts, USUAL_APP_PORT, USUAL_CONTROL_PORT};
 use lameduck_cli::release::{Release, working_directory};
-use lameduck_cli::settings::Flags;
+use lameduck_cli::settings::{CallerAddress, Flags, Settings};
 use lameduck_cli::supervisor::{Report, Supervisor};
 
 use crate::console::{self, say};
-use crate::orders;
+use crate::{orders, roster};
 use driver::{Driver, Inbox};
 use hot_restart::HotRestart;
 use processes::Processes;
+use search::Unknowns;
 use setup::Setup;
 use succession::Handover;
 
@@ -57,33 +65,82 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let release = Release { directory: release.directory.clone().or(Some(directory.clone())), ..release };
     let release = Some(release).filter(|release| !release.command.is_empty());
     let kept_ports = succession::ports_to_keep()?;
-    let plan = plan(&arguments.flags, release.as_ref(), kept_ports.as_deref())?;
-    let setup = Setup::new(&plan, &arguments.options, release.is_some())?;
+    let mut settings = Settings::read(&arguments.flags)?;
+    let (finds_host, finds_port) = (!settings.app_host.is_set(), !settings.app_port.is_set());
+    if arguments.share_in.is_some() {
+        // The pod's hooks were written for this one.
+        settings.control_port.set_default(USUAL_CONTROL_PORT);
+    }
+    let orders = choose_ports(&mut settings, release.as_ref(), kept_ports.as_deref())?;
+    let plan = plan(&settings, release.as_ref(), kept_ports.as_deref())?;
+    let app = &plan.ports.main().app;
+    let unknowns = Unknowns {
+        given_host: app.host.parse().ok().filter(|_| !finds_host),
+        port: finds_port,
+        usual_port: if finds_port { USUAL_APP_PORT } else { app.port },
+        gated: plan.ports.gated.iter().map(|gated| gated.port).collect(),
+    };
+    let setup = Setup::new(&plan, &arguments.options, release.is_some(), unknowns)?;
     if kept_ports.is_some() {
         setup.envoy.validate(&directory)?;
         return succession::print_setup(&setup);
     }
 
-    let app_warnings = release.iter().flat_map(|_| setup.app.warnings());
+    console::stamp_lines(setup.log_format);
+    let app_warnings = release.iter().flat_map(|_| setup.app.warnings(finds_port));
     plan.warnings.iter().cloned().chain(app_warnings).for_each(|warning| say(format_args!("warning: {warning}")));
     setup.note_on_grace(&plan).into_iter().for_each(say);
     arguments.share_in.as_deref().map(crate::hook::share).transpose().context("--share-in")?;
     ports::ensure_free_for_envoy(&plan)?;
     release.iter().try_for_each(|_| ports::ensure_free_for_app(&plan))?;
 
-    let inbox = Inbox::open(orders::bind(setup.control_port)?)?;
+    if plan.callers.address == CallerAddress::Real {
+        real_address::ensure_it_works(&plan)?;
+    }
+
+    let inbox = Inbox::open(orders.map_or_else(|| orders::bind(setup.control_port), Ok)?)?;
+    roster::announce(&setup.entry);
+    let has_app = release.is_some();
     let (supervisor, program) =
         (Supervisor::new(setup.rules.clone(), release, 0), succession::own_program(&directory)?);
     // A pod gets new settings by a rollout.
     let hot_restart = arguments.share_in.is_none().then(HotRestart::prepare).and_then(Result::ok);
-    let mut processes = Processes { setup, directory, apps: [None, None], envoy: None, other_envoy: None, hot_restart };
+    let private_directory = hot_restart.as_ref().map(HotRestart::directory).or(arguments.share_in.clone());
+    ensure!(
+        private_directory.is_some() || (plan.ports.admin.is_some() && !(finds_port && has_app)),
+        "/dev/shm is not writable; mount one, or give --admin-port and --app-port"
+    );
+    let mut processes = Processes {
+        setup,
+        directory,
+        private_directory,
+        apps: [None, None],
+        whereabouts: Default::default(),
+        envoy: None,
+        other_envoy: None,
+        hot_restart,
+    };
     processes.start_envoy(None)?;
     drop(plan);
     Ok(Driver::new(supervisor, processes, program, inbox).run())
 }
 
-fn plan(flags: &Flags, release: Option<&Release>, kept_ports: Option<&[AppPort]>) -> Result<Plan> {
-    let mut plan = Plan::for_run(flags, release.is_some())?;
+/// Returns the socket for orders, if it has claimed the control port with that.
+fn choose_ports(
+    settings: &mut Settings,
+    release: Option<&Release>,
+    kept_ports: Option<&[AppPort]>,
+) -> Result<Option<UnixListener>> {
+    if let Some(release) = release.filter(|_| !settings.app_port.is_set()) {
+        let kept = kept_ports.and_then(|ports| Some(ports.first()?.sides[0]));
+        settings.app_port.set(kept.map_or_else(|| own_ports::app_port(settings, release), Ok)?);
+    }
+    succession::control_port_to_keep().into_iter().for_each(|port| settings.control_port.set_default(port));
+    (!settings.control_port.is_set()).then(|| own_ports::claim_control_port(settings)).transpose()
+}
+
+fn plan(settings: &Settings, release: Option<&Release>, kept_ports: Option<&[AppPort]>) -> Result<Plan> {
+    let mut plan = Plan::for_run(settings, release.is_some())?;
     ensure!(!plan.is_gateway(), "--gateway: `run` is for sidecars; give Envoy the output of `lameduck config`");
     if let Some(release) = release {
         let kept = |first| kept_ports?.iter().find(|port| port.sides[0] == first);
@@ -98,7 +155,9 @@ fn plan(flags: &Flags, release: Option<&Release>, kept_ports: Option<&[AppPort]>
 fn resume(
     Handover { mut processes, program, supervisor, orders, client, report }: Handover<Processes>,
 ) -> Result<ExitCode> {
+    console::stamp_lines(processes.setup.log_format);
     let inbox = Inbox::open(orders.0.into())?;
+    roster::announce(&processes.setup.entry);
     processes.follow_output()?;
     if let Report::Done(line) | Report::Lossy(line) = &report {
         say(line);

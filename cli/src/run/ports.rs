@@ -1,7 +1,7 @@
 //! Whether ports are free. Two Envoys can share one without an error, and would then split its requests.
 
 use std::io::ErrorKind;
-use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -13,7 +13,11 @@ const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const SPARE_PORTS: RangeInclusive<u16> = 61000..=65535;
 
 pub fn accepts(port: u16) -> bool {
-    TcpStream::connect_timeout(&(LOOPBACK, port).into(), Duration::from_secs(1)).is_ok()
+    accepts_at((LOOPBACK, port).into())
+}
+
+pub fn accepts_at(address: SocketAddr) -> bool {
+    TcpStream::connect_timeout(&address, Duration::from_secs(1)).is_ok()
 }
 
 /// A free port for the second app, in place of this one of the first. It follows from the first, so that the services
@@ -26,7 +30,8 @@ pub fn spare_for(port: u16, taken: &[u16]) -> Result<u16> {
 
 pub fn ensure_free_for_envoy(Plan { ports, bind, .. }: &Plan) -> Result<()> {
     let mut all = vec![("--port", *bind, ports.main().port)];
-    all.extend([("--control-port", LOOPBACK, ports.control), ("--admin-port", LOOPBACK, ports.admin)]);
+    all.push(("--control-port", LOOPBACK, ports.control));
+    all.extend(ports.admin.map(|port| ("--admin-port", LOOPBACK, port)));
     all.extend(ports.metrics.map(|port| ("--metrics-port", *bind, port)));
     all.extend(ports.further().iter().map(|gated| ("--also-port", *bind, gated.port)));
     all.into_iter().try_for_each(|(flag, address, port)| {

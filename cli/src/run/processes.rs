@@ -11,11 +11,12 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::app::App;
-use super::envoy::Envoy;
+use super::envoy::{Envoy, Surroundings};
 use super::group::Ended;
 use super::hot_restart::HotRestart;
 use super::launch::NoSuchProgram;
 use super::setup::Setup;
+use super::whereabouts::Whereabouts;
 
 /// Dropping it kills them all.
 #[derive(Serialize, Deserialize)]
@@ -23,7 +24,10 @@ pub struct Processes {
     pub setup: Setup,
     /// Where `run` was started.
     pub directory: PathBuf,
+    /// For Envoy's admin socket and the app's clusters.
+    pub private_directory: Option<PathBuf>,
     pub apps: [Option<App>; 2],
+    pub whereabouts: Whereabouts,
     pub envoy: Option<Envoy>,
     /// In a reload: the new one until it is promoted, and then the old.
     pub other_envoy: Option<Envoy>,
@@ -34,7 +38,8 @@ pub struct Processes {
 impl Processes {
     /// Returns its failure.
     pub fn start_app(&mut self, side: Side, release: &Release, keeps_last_lines: bool) -> Option<Event> {
-        let ports = self.setup.app.ports.iter().map(|port| port.sides[side as usize]).collect();
+        let ports: Vec<_> = self.setup.app.ports.iter().map(|port| port.sides[side as usize]).collect();
+        self.whereabouts.expect(side, &ports, &self.setup.unknowns);
         let app =
             self.setup.app.command(release, side).and_then(|command| App::start(command, ports, keeps_last_lines));
         let error = app.map(|app| self.apps[side as usize] = Some(app)).err()?;
@@ -51,7 +56,7 @@ impl Processes {
             hot_restart.epoch = 0;
             hot_restart.arguments(0)
         });
-        self.envoy = Some(self.setup.envoy.start(&arguments, takes_over, &self.directory)?);
+        self.envoy = Some(self.setup.envoy.start(&arguments, takes_over, &self.surroundings())?);
         Ok(())
     }
 
@@ -59,8 +64,13 @@ impl Processes {
         let hot_restart = self.hot_restart.as_mut().context("there is no hot restart")?;
         hot_restart.stand_in_for_ended_envoys()?;
         let arguments = hot_restart.arguments(hot_restart.epoch + 1);
-        self.other_envoy = Some(setup.envoy.start(&arguments, Some(takes_over), &self.directory)?);
+        self.other_envoy = Some(setup.envoy.start(&arguments, Some(takes_over), &self.surroundings())?);
         Ok(())
+    }
+
+    fn surroundings(&self) -> Surroundings<'_> {
+        let (private_directory, found) = (self.private_directory.as_deref(), &self.whereabouts.found);
+        Surroundings { directory: &self.directory, private_directory, found }
     }
 
     pub fn promote_successor(&mut self, setup: Setup) {
@@ -89,7 +99,12 @@ impl Processes {
     pub fn update(&mut self, ended: &Ended) -> Vec<Event> {
         let mut events = Vec::new();
         for (side, slot) in [Side::First, Side::Second].into_iter().zip(&mut self.apps) {
-            events.extend(slot.as_mut().and_then(|app| app.update(ended)).map(|code| Event::AppEnded(side, code)));
+            if let Some(app) = slot
+                && let Some(code) = app.update(ended)
+            {
+                self.whereabouts.on_ended(side, code != 0 && !app.is_stopping() && !app.has_listened);
+                events.push(Event::AppEnded(side, code));
+            }
             if let Some(app) = slot.take_if(|app| app.is_gone()) {
                 events.push(Event::AppGone(side, app.output.map(|output| output.last_lines()).unwrap_or_default()));
             }
@@ -97,6 +112,7 @@ impl Processes {
         let ending = |slot: &mut Option<Envoy>| slot.as_mut()?.update(ended).inspect(|_| *slot = None);
         events.extend(ending(&mut self.envoy).map(Event::ProxyEnded));
         events.extend(ending(&mut self.other_envoy).map(Event::OtherProxyEnded));
+        self.whereabouts.follow(&mut self.apps, self.envoy.iter_mut().chain(&mut self.other_envoy));
         events
     }
 }

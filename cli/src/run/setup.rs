@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use lameduck::Millis;
 use lameduck_cli::outcome::wrong_path_advice;
 use lameduck_cli::plan::Plan;
+use lameduck_cli::settings::{LogFormat, Protocol};
 use lameduck_cli::supervisor::{Grace, Rules};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,8 @@ use serde_json::{Value, json};
 
 use super::envoy::{self, EnvoySetup};
 use super::launch::AppSetup;
+use super::search::Unknowns;
+use crate::roster::Entry;
 
 /// Docker's default.
 const CONTAINER_GRACE: Millis = 10_000;
@@ -51,14 +54,17 @@ pub struct Setup {
     pub rules: Rules,
     pub control_port: u16,
     pub token: Option<String>,
+    pub entry: Entry,
+    pub log_format: LogFormat,
     pub app: AppSetup,
+    pub unknowns: Unknowns,
     pub envoy: EnvoySetup,
     /// What a reload cannot change, by the setting's name.
     fixed: BTreeMap<String, Value>,
 }
 
 impl Setup {
-    pub fn new(plan: &Plan, options: &Options, has_app: bool) -> Result<Self> {
+    pub fn new(plan: &Plan, options: &Options, has_app: bool, unknowns: Unknowns) -> Result<Self> {
         let signal = options.stop_signal.as_ref().or(plan.stop_signal.as_ref()).filter(|name| !name.is_empty());
         let app = AppSetup::new(plan, signal.map(|name| parse_signal(name)).transpose()?);
         let assumed = if has_app && is_container_init() { Grace::Assumed(CONTAINER_GRACE) } else { Grace::Unlimited };
@@ -70,6 +76,7 @@ impl Setup {
             restarts_on_failure: options.restart == RestartPolicy::OnFailure,
             grace: options.grace.map_or(assumed, |grace| Grace::Given(grace.as_millis() as Millis)),
             relays: plan.config.relays(),
+            has_tcp_port: plan.ports.gated.iter().any(|gated| gated.protocol == Protocol::Tcp),
             drain_timeout: plan.config.drain.timeout,
             wrong_path_advice: wrong_path_advice(paths),
         };
@@ -78,6 +85,9 @@ impl Setup {
             rules,
             control_port,
             token,
+            entry: Entry::of(plan),
+            log_format: plan.log_format,
+            unknowns,
             fixed: fixed(plan, &app),
             app,
             envoy: EnvoySetup::new(plan, &options.envoy)?,
@@ -124,6 +134,7 @@ fn fixed(plan: &Plan, app: &AppSetup) -> BTreeMap<String, Value> {
     let settings = [
         ("port", json!(plan.ports.main().port)),
         ("app_port", json!(plan.ports.main().app.port)),
+        ("app_host", json!(plan.ports.main().app.host)),
         ("also_port", further.collect()),
         ("the port in ready or a hook", ungated.collect()),
         ("bind", json!(plan.bind)),

@@ -22,6 +22,7 @@ use super::signals;
 
 /// Has the app's ports. With it, `run` prints its `Setup` and ends.
 const PREPARE_VARIABLE: &str = "LAMEDUCK_PREPARES_RELOAD";
+const CONTROL_PORT_VARIABLE: &str = "LAMEDUCK_KEEPS_CONTROL_PORT";
 /// Has the file descriptor of a `Handover`.
 const RESUME_VARIABLE: &str = "LAMEDUCK_RESUMES_FROM";
 
@@ -62,6 +63,7 @@ impl Preparation {
         let (stdout, stderr) = (in_memory(&[])?, in_memory(&[])?);
         let mut command = same_command(program, &processes.directory);
         command.env(PREPARE_VARIABLE, serde_json::to_string(&processes.setup.app.ports)?);
+        command.env(CONTROL_PORT_VARIABLE, processes.setup.control_port.to_string());
         let child = command.stdin(in_memory(&[])?).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn();
         let id = child.with_context(|| format!("cannot start {}", program.display()))?.id() as i32;
         Ok(Self { id, stdout, stderr })
@@ -91,6 +93,10 @@ impl Preparation {
 /// In a [`Preparation`]: the ports that the app has already.
 pub fn ports_to_keep() -> Result<Option<Vec<AppPort>>> {
     std::env::var(PREPARE_VARIABLE).ok().map(|ports| serde_json::from_str(&ports).context(PREPARE_VARIABLE)).transpose()
+}
+
+pub fn control_port_to_keep() -> Option<u16> {
+    std::env::var(CONTROL_PORT_VARIABLE).ok()?.parse().ok()
 }
 
 pub fn print_setup(setup: &Setup) -> Result<ExitCode> {

@@ -42,11 +42,9 @@ pub struct Roles {
 impl Roles {
     /// A server counts even if it has left the group, as long as `run` has started it.
     pub fn find(group: i32, ports: &[u16]) -> Self {
-        let all = procfs::process::all_processes().into_iter().flatten().flatten();
-        let all: BTreeMap<_, _> = all.filter_map(|process| Some((process.pid, process.stat().ok()?))).collect();
-        let sockets = listening_sockets(ports);
+        let (all, listening) = (all_processes(), listening_sockets(ports));
         let lines = all.values().filter_map(|stat| line_from_run(stat, &all));
-        let listeners: Vec<_> = lines.filter(|line| has_any(line[0].pid, &sockets)).collect();
+        let listeners: Vec<_> = lines.filter(|line| sockets(line[0].pid).any(|it| listening.contains(&it))).collect();
         let is_listener = |stat: &&Stat| listeners.iter().any(|line| line[0].pid == stat.pid);
 
         let (mut roles, mut placed) = (Self::default(), BTreeSet::new());
@@ -59,6 +57,18 @@ impl Roles {
             all.values().filter(|stat| stat.pgrp == group && !placed.contains(&stat.pid)).map(Member::of).collect();
         roles
     }
+}
+
+/// The inodes of the sockets of the app that began with this process.
+pub fn sockets_of(leader: i32) -> BTreeSet<u64> {
+    let all = all_processes();
+    let lines = all.values().filter_map(|stat| line_from_run(stat, &all));
+    lines.filter(|line| line.iter().any(|stat| stat.session == leader)).flat_map(|line| sockets(line[0].pid)).collect()
+}
+
+fn all_processes() -> BTreeMap<i32, Stat> {
+    let all = procfs::process::all_processes().into_iter().flatten().flatten();
+    all.filter_map(|process| Some((process.pid, process.stat().ok()?))).collect()
 }
 
 /// The process and its ancestors below `run`, or `None` if it is no descendant of `run`.
@@ -77,7 +87,7 @@ fn listening_sockets(ports: &[u16]) -> BTreeSet<u64> {
     listening.map(|socket| socket.inode).collect()
 }
 
-fn has_any(id: i32, sockets: &BTreeSet<u64>) -> bool {
-    let mut files = Process::new(id).and_then(|process| process.fd()).into_iter().flatten().flatten();
-    files.any(|file| matches!(file.target, FDTarget::Socket(inode) if sockets.contains(&inode)))
+fn sockets(id: i32) -> impl Iterator<Item = u64> {
+    let files = Process::new(id).and_then(|process| process.fd()).into_iter().flatten().flatten();
+    files.filter_map(|file| if let FDTarget::Socket(inode) = file.target { Some(inode) } else { None })
 }

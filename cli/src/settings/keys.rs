@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::setting::{Section, Setting};
-use super::values::{FurtherPort, Mebibytes, Route};
+use super::values::{AccessLog, CallerAddress, FurtherPort, LogFormat, Mebibytes, Protocol, Route};
 
 /// What the file, the flags, the annotations and `--set` say together. It serializes as a settings file, and has no
 /// `Debug`, because it may hold secrets.
@@ -17,6 +17,10 @@ pub struct Settings {
     pub registry_ca: Setting<String>,
     pub port: Setting<u16>,
     pub app_port: Setting<u16>,
+    pub app_host: Setting<String>,
+    pub protocol: Setting<Protocol>,
+    pub proxy_protocol: Setting<bool>,
+    pub caller_address: Setting<CallerAddress>,
     pub also_port: Setting<Vec<FurtherPort>>,
     pub control_port: Setting<u16>,
     pub admin_port: Setting<u16>,
@@ -24,6 +28,9 @@ pub struct Settings {
     pub ip: Setting<String>,
     pub bind: Setting<IpAddr>,
     pub ready: Setting<String>,
+    pub ready_host: Setting<String>,
+    pub access_log: Setting<AccessLog>,
+    pub log_format: Setting<LogFormat>,
     pub no_relay: Setting<bool>,
     pub siblings: Setting<String>,
     pub retry_buffer_mib: Setting<Mebibytes>,
@@ -62,16 +69,29 @@ pub struct Flags {
     /// The port that callers dial [default: 8080]
     #[arg(long, env = "LAMEDUCK_TRAFFIC_PORT", value_name = "PORT")]
     pub port: Option<String>,
-    /// The port that the app listens on [default: 8081]
+    /// The port that the app listens on [default: found out if `run` starts the app, and else 8081]
     #[arg(long, env = "LAMEDUCK_APP_PORT", value_name = "PORT")]
     pub app_port: Option<String>,
-    /// Another HTTP or gRPC port under the same lifecycle, such as 9090:9091
+    /// The address that the app listens on [default: found out if `run` starts the app, and else 127.0.0.1]
+    #[arg(long, env = "LAMEDUCK_APP_HOST", value_name = "ADDRESS")]
+    pub app_host: Option<String>,
+    /// http, which includes gRPC, or tcp, which passes bytes as they are: HTTPS, Dubbo, Thrift [default: http]
+    #[arg(long, env = "LAMEDUCK_PROTOCOL", value_name = "PROTOCOL")]
+    pub protocol: Option<String>,
+    /// The load balancer in front sends PROXY protocol
+    #[arg(long, env = "LAMEDUCK_PROXY_PROTOCOL", value_parser = clap::builder::FalseyValueParser::new())]
+    pub proxy_protocol: bool,
+    /// What the app sees for a remote caller: host, which is this machine's address; real, which needs CAP_NET_ADMIN;
+    /// or an address of Envoy's machine [default: host]
+    #[arg(long, env = "LAMEDUCK_CALLER_ADDRESS", value_name = "WHICH")]
+    pub caller_address: Option<String>,
+    /// Another port under the same lifecycle, such as 9090:9091 for HTTP or gRPC, or 20880:20881/tcp
     #[arg(long, env = "LAMEDUCK_ALSO_PORT", value_name = "PORT:APP_PORT")]
     pub also_port: Vec<String>,
-    /// The control API's port, on loopback [default: $LAMEDUCK_PORT, or 9902]
+    /// The control API's port, on loopback [default: $LAMEDUCK_PORT, or 9902; `run` takes another if that is in use]
     #[arg(long, env = "LAMEDUCK_CONTROL_PORT", value_name = "PORT")]
     pub control_port: Option<String>,
-    /// Envoy's admin port, on loopback [default: 9901]
+    /// Envoy's admin port, on loopback, where every local user can stop Envoy [default: none]
     #[arg(long, env = "LAMEDUCK_ADMIN_PORT", value_name = "PORT")]
     pub admin_port: Option<String>,
     /// A port that serves /metrics to Prometheus, and nothing else
@@ -83,9 +103,19 @@ pub struct Flags {
     /// The address to listen on [default: every address]
     #[arg(long, env = "LAMEDUCK_BIND", value_name = "ADDRESS")]
     pub bind: Option<String>,
-    /// How to tell that the app is ready: a path, a URL, grpc, tcp or manual [default: Spring's health paths]
+    /// How to tell that the app is ready: a path, a URL, grpc, tcp or manual [default: Spring's health paths,
+    /// or else any answer]
     #[arg(long, env = "LAMEDUCK_READY", hide_env_values = true, value_name = "PROBE")]
     pub ready: Option<String>,
+    /// The probe's Host header [default: localhost]
+    #[arg(long, env = "LAMEDUCK_READY_HOST", value_name = "NAME")]
+    pub ready_host: Option<String>,
+    /// Which requests get a line: failures that are not the app's own answer, all, or off [default: failures]
+    #[arg(long, env = "LAMEDUCK_ACCESS_LOG", value_name = "WHICH")]
+    pub access_log: Option<String>,
+    /// text or json, for lameduck's own lines and the access log [default: text]
+    #[arg(long, env = "LAMEDUCK_LOG_FORMAT", value_name = "FORMAT")]
+    pub log_format: Option<String>,
     /// Never hand a request to another instance of the service
     #[arg(long, env = "LAMEDUCK_NO_RELAY", value_parser = clap::builder::FalseyValueParser::new())]
     pub no_relay: bool,

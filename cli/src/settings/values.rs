@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::num::NonZeroU16;
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 pub trait Parse: Sized {
     fn parse(text: &str) -> Result<Self>;
@@ -43,18 +44,82 @@ impl Parse for Mebibytes {
     }
 }
 
+fn one_of<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T> {
+    let found = words.iter().find(|(word, _)| text.eq_ignore_ascii_case(word)).map(|(_, value)| *value);
+    found.with_context(|| format!("takes {}", words.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(" or ")))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Default, Serialize)]
+pub enum Protocol {
+    #[default]
+    Http,
+    Tcp,
+}
+
+impl Parse for Protocol {
+    fn parse(text: &str) -> Result<Self> {
+        one_of(text, &[("http", Self::Http), ("tcp", Self::Tcp)])
+    }
+}
+
+/// What the app sees for a caller from another machine.
+#[derive(Clone, Copy, PartialEq, Default)]
+pub enum CallerAddress {
+    #[default]
+    Host,
+    Real,
+    Fixed(IpAddr),
+}
+
+impl Parse for CallerAddress {
+    fn parse(text: &str) -> Result<Self> {
+        let word = one_of(text, &[("host", Self::Host), ("real", Self::Real)]);
+        word.or_else(|_| IpAddr::parse(text).map(Self::Fixed)).ok().context("takes host, real or an IP address")
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Default)]
+pub enum AccessLog {
+    #[default]
+    Failures,
+    All,
+    Off,
+}
+
+impl Parse for AccessLog {
+    fn parse(text: &str) -> Result<Self> {
+        one_of(text, &[("failures", Self::Failures), ("all", Self::All), ("off", Self::Off)])
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Parse for LogFormat {
+    fn parse(text: &str) -> Result<Self> {
+        one_of(text, &[("text", Self::Text), ("json", Self::Json)])
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct FurtherPort {
     /// What callers dial. Where the app's own port is captured, it is left out.
     pub port: Option<u16>,
     pub app: u16,
+    pub protocol: Protocol,
 }
 
 impl Parse for Vec<FurtherPort> {
     fn parse(text: &str) -> Result<Self> {
         let further = |text: &str| {
+            let (text, protocol) = text.split_once('/').unwrap_or((text, "http"));
+            let protocol = Protocol::parse(protocol).context("after the slash")?;
             let (port, app) = text.split_once(':').map_or((None, text), |(port, app)| (Some(port), app));
-            Ok(FurtherPort { port: port.map(u16::parse).transpose()?, app: u16::parse(app)? })
+            Ok(FurtherPort { port: port.map(u16::parse).transpose()?, app: u16::parse(app)?, protocol })
         };
         text.split([',', ' ']).filter(|text| !text.is_empty()).map(further).collect()
     }

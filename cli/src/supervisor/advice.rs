@@ -9,12 +9,16 @@ use crate::outcome::obstacle;
 
 /// An app may take this long to listen, and as long again to pass its probe, before that is worth a line.
 const USUAL_START: Millis = 10 * SECOND;
+/// Only after this long is a closed port more likely a mistake than a slow start.
+const LONG_START: Millis = 60 * SECOND;
 /// A server may answer 404 until it has loaded its routes.
 const FIRST_ANSWERS: Millis = 3 * SECOND;
 
 #[derive(PartialEq)]
 enum Cause {
+    StillStarting,
     PortClosed,
+    WrongSetting,
     WrongPath,
     SlowStart,
 }
@@ -28,16 +32,21 @@ impl Advice {
     /// For an instance whose app was started `age` ago.
     pub fn give(&mut self, instance: &Instance, status: &Status, age: Millis, step: &mut Step) {
         let error = status.readiness.as_ref().and_then(|probe| probe.last_error.as_deref()).unwrap_or_default();
-        let (cause, after, line) = if is_app_port_closed(error) {
+        let (cause, after, line) = if is_app_port_closed(error) && age < LONG_START {
+            (Cause::StillStarting, USUAL_START, "the app is still starting".into())
+        } else if is_app_port_closed(error) {
             let line = format!(
-                "nothing listens on 127.0.0.1:{} after {} s; unless the app is still starting, make it listen on \
-                 $PORT, or give its port with --app-port",
+                "warning: nothing listens on port {} after {} s; make the app listen on $PORT, or give its port with \
+                 --app-port; if it wants port {}, which lameduck has, give lameduck another with --port",
                 instance.rules.app_ports[instance.serving as usize],
-                age / SECOND
+                age / SECOND,
+                instance.rules.port
             );
-            (Cause::PortClosed, USUAL_START, line)
+            (Cause::PortClosed, LONG_START, line)
         } else if error.contains("HTTP 404") {
             (Cause::WrongPath, FIRST_ANSWERS, instance.rules.wrong_path_advice.clone())
+        } else if error.contains(" --") {
+            (Cause::WrongSetting, 0, format!("warning: {}", obstacle(status)))
         } else {
             (Cause::SlowStart, 2 * USUAL_START, format!("not callable yet: {}", obstacle(status)))
         };
@@ -49,5 +58,6 @@ impl Advice {
 }
 
 pub(super) fn is_app_port_closed(probe_error: &str) -> bool {
-    probe_error.starts_with("cluster \"app") && probe_error.ends_with("connection refused")
+    ["cluster \"app", "cluster \"connect_"].iter().any(|start| probe_error.starts_with(start))
+        && probe_error.ends_with("connection refused")
 }

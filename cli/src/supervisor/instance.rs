@@ -65,6 +65,9 @@ impl Instance {
     pub fn account(&self, done: &str, beginning: Beginning, status: &Status, now: Millis) -> Report {
         let took = format!("{done} in {:.1} s", (now - beginning.at) as f64 / 1000.0);
         match self.losses_since(beginning, status) {
+            None if self.rules.has_tcp_port => {
+                Report::Done(format!("{took}; callers lost nothing, but calls inside TCP connections are not counted"))
+            }
             None => Report::Done(format!("{took}; callers lost nothing")),
             Some(losses) => Report::Lossy(format!("{took}; {losses}")),
         }

@@ -13,6 +13,7 @@ pub struct Rules {
     pub restarts_on_failure: bool,
     pub grace: Grace,
     pub relays: bool,
+    pub has_tcp_port: bool,
     /// How long the requests in an old Envoy get.
     pub drain_timeout: Millis,
     /// What to say if the probe gets 404.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// What the command has set since.
-const NEW_KEYS: &[&str] = &["lameduck_service", "connects_to"];
+const NEW_KEYS: &[&str] = &["lameduck_service", "connects_to", "any_answer", "tls_cluster", "grpc_cluster"];
 
 #[test]
 fn they_configure_each_filter_as_they_did() {

@@ -60,10 +60,15 @@ fn a_url_becomes_clusters_and_keys() {
 fn each_kind_of_probe() {
     let probe = |flags| gate(run(flags, &[], "readiness: { interval: 2s }"))["readiness"].take();
     let spring = ["/actuator/health/readiness", "/actuator/health"];
-    assert_eq!(probe(""), json!({ "cluster": "app", "path": spring, "interval": "2s" }));
-    assert_eq!(probe("--ready /up"), json!({ "cluster": "app", "path": "/up", "interval": "2s" }));
-    assert_eq!(probe("--ready tcp"), json!({ "cluster": "app", "tcp": true, "interval": "2s" }));
-    assert_eq!(probe("--ready grpc"), json!({ "cluster": "grpc_127_0_0_1_8081", "grpc": "", "interval": "2s" }));
+    let (tls, grpc) = ("tls_127_0_0_1_8081", "grpc_127_0_0_1_8081");
+    let default = json!({
+        "cluster": "app", "path": spring, "interval": "2s", "any_answer": true, "tls_cluster": tls, "grpc_cluster": grpc,
+    });
+    assert_eq!(probe(""), default);
+    assert_eq!(probe("--ready /up"), json!({ "cluster": "app", "path": "/up", "interval": "2s", "tls_cluster": tls }));
+    assert_eq!(probe("--ready tcp"), json!({ "cluster": "app", "tcp": true, "interval": "2s", "tls_cluster": tls }));
+    assert_eq!(probe("--ready-host shop.example")["authority"], "shop.example");
+    assert_eq!(probe("--ready grpc"), json!({ "cluster": grpc, "grpc": "", "interval": "2s" }));
     assert_eq!(probe("--ready manual"), Value::Null);
 }
 
@@ -103,6 +108,13 @@ fn an_error_names_the_flag_or_the_key() {
         ("--port 8081", "", "--app-port: 8081 is taken by --port"),
         ("--also-port 9090", "", "--also-port: takes the callers' port and the app's"),
         ("--bind localhost", "", "--bind: takes an IPv4 or IPv6 address"),
+        ("--protocol udp", "", "--protocol: takes http or tcp"),
+        ("--also-port 9090:9091/udp", "", "--also-port: after the slash: takes http or tcp"),
+        ("--app-host 0.0.0.0", "", "--app-host: takes an address that can be dialled"),
+        ("--caller-address ::1", "", "--caller-address: cannot call 127.0.0.1"),
+        ("--caller-address real --protocol tcp", "", "--caller-address: real cannot go with a tcp port"),
+        ("--access-log some", "", "--access-log: takes failures or all or off"),
+        ("--ready https://127.0.0.1:8081/", "", "so give --protocol tcp"),
         ("--ready health", "", "--ready: takes a path"),
         ("--ready http://localhost:8080/up", "", "--ready: that port is Envoy's"),
         ("--registry eureka://a/eureka/,eureka://b/eureka/", "", "--registry: takes several hosts in one URL"),

@@ -16,6 +16,7 @@ fn rules() -> Rules {
     Rules {
         port: 8080,
         app_ports: [8081, 61000],
+        has_tcp_port: false,
         stop_timeout: 3000,
         restarts_on_failure: false,
         grace: Grace::Unlimited,

@@ -36,7 +36,15 @@ impl EnvoyConfig {
     pub fn from_file(path: &Path) -> Self {
         let mut config = Self(read_yaml(path.to_str().unwrap()));
         config.use_module("dist/lameduck.wasm");
+        config.open_admin_port();
         config
+    }
+
+    /// Tests read Envoy's stats, so the admin interface gets a port, which they then move.
+    fn open_admin_port(&mut self) {
+        for address in find_all(&mut self.0, "address").into_iter().filter(|address| address.get("pipe").is_some()) {
+            *address = json!({ "socket_address": { "address": "127.0.0.1", "port_value": 9901 } });
+        }
     }
 
     /// What `lameduck config` prints for these flags.

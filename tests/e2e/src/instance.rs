@@ -47,8 +47,7 @@ impl Instance {
     /// Without a registry.
     pub fn alone() -> Self {
         let (traffic, control, app) = (loopback(free_port()), loopback(free_port()), App::stopped());
-        let ports =
-            [("TRAFFIC", traffic.port()), ("CONTROL", control.port()), ("APP", app.port), ("ADMIN", free_port())];
+        let ports = [("TRAFFIC", traffic.port()), ("CONTROL", control.port()), ("APP", app.port)];
         let variables = ports.map(|(name, port)| (format!("LAMEDUCK_{name}_PORT"), port.to_string())).into();
         Self { traffic, control, app, program: in_repository("dist/lameduck"), variables }
             .with("LAMEDUCK_BIND", "127.0.0.1")

@@ -173,6 +173,21 @@ impl Load {
         Self { callers: protocols.iter().flat_map(pair).collect(), shared }
     }
 
+    /// Each of these makes one request after another.
+    pub fn by(callers: impl IntoIterator<Item = Caller>, target: SocketAddr) -> Self {
+        let shared = Arc::<Shared>::default();
+        let start_caller = |mut caller: Caller| {
+            let shared = shared.clone();
+            std::thread::spawn(move || {
+                while !shared.is_stopped.load(SeqCst) {
+                    shared.record(target, &mut caller, Duration::ZERO);
+                    std::thread::sleep(Pace::default().pause);
+                }
+            })
+        };
+        Self { callers: callers.into_iter().map(start_caller).collect(), shared }
+    }
+
     /// New callers keep coming at this rate, however long the earlier ones wait.
     pub fn steady(per_second: u32, protocol: Protocol, target: SocketAddr, patience: Duration) -> Self {
         let shared = Arc::<Shared>::default();

@@ -1,6 +1,15 @@
-//! A network namespace for one test, in which packets can be made to vanish.
+//! A network namespace for one test, in which packets can be made to vanish, and another machine can call.
 
+use std::fs::File;
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsFd;
 use std::process::Command;
+
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
+
+/// The two ends of the cable to a [`RemoteMachine`].
+pub const THIS_MACHINE: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 9, 0, 1));
+pub const REMOTE_MACHINE: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 9, 0, 2));
 
 const IS_INSIDE: &str = "LAMEDUCK_TEST_NAMESPACE";
 const SINK_TABLE: &str = "100";
@@ -42,11 +51,51 @@ impl PrivateNetwork {
         Self(())
     }
 
+    /// A second namespace, to which this one's default route leads.
+    pub fn remote_machine(&self) -> RemoteMachine {
+        let set_up = || {
+            // SAFETY: it changes only the network of this thread.
+            unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
+            ip(&format!("link add far type veth peer name near netns {}", std::process::id()));
+            ip(&format!("address add {REMOTE_MACHINE}/24 dev far"));
+            ip("link set far up");
+            RemoteMachine(File::open("/proc/thread-self/ns/net").unwrap())
+        };
+        let remote = std::thread::spawn(set_up).join().unwrap();
+        ip(&format!("address add {THIS_MACHINE}/24 dev near"));
+        ip("link set near up");
+        ip(&format!("route add default via {REMOTE_MACHINE}"));
+        remote
+    }
+
+    /// Runs `ip` with these arguments.
+    pub fn configure(&self, command: &str) {
+        ip(command);
+    }
+
     /// Drops every packet to and from this TCP port, until the result is dropped.
     pub fn blackhole(&self, port: u16) -> Blackhole {
         let blackhole = Blackhole(port);
         blackhole.change("add");
         blackhole
+    }
+}
+
+pub struct RemoteMachine(File);
+
+impl RemoteMachine {
+    /// The threads and the `Command`s that `act` starts are there too, but a `Process` is not.
+    pub fn run<T: Send>(&self, act: impl FnOnce() -> T + Send) -> T {
+        let there = || {
+            move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+            act()
+        };
+        std::thread::scope(|scope| scope.spawn(there).join().unwrap())
+    }
+
+    /// From now on it answers nothing, and this machine is not told.
+    pub fn vanish(&self) {
+        self.run(|| ip("address flush dev far"));
     }
 }
 

@@ -8,7 +8,7 @@ mod services;
 use anyhow::{Context, Result, ensure};
 use lameduck_cli::json::text;
 use lameduck_cli::plan::{self, Platform, Pod};
-use lameduck_cli::settings::Settings;
+use lameduck_cli::settings::{Protocol, Settings};
 
 use super::app::App;
 use super::inventory::Inventory;
@@ -40,6 +40,12 @@ pub fn inject(workload: &mut Workload, inventory: &mut Inventory, mut settings: 
     for (name, is_set) in [
         (settings.port.to_string(), settings.port.is_set()),
         (settings.admin_port.to_string(), settings.admin_port.is_set()),
+        (settings.app_host.to_string(), settings.app_host.is_set()),
+        (settings.protocol.to_string(), settings.protocol.is_set()),
+        (settings.proxy_protocol.to_string(), settings.proxy_protocol.is_set()),
+        (settings.caller_address.to_string(), settings.caller_address.is_set()),
+        (settings.access_log.to_string(), settings.access_log.is_set()),
+        (settings.log_format.to_string(), settings.log_format.is_set()),
         (settings.siblings.to_string(), settings.siblings.is_set()),
     ] {
         ensure!(!is_set, "{name}: does not apply, as Istio's sidecar has its own");
@@ -54,6 +60,7 @@ pub fn inject(workload: &mut Workload, inventory: &mut Inventory, mut settings: 
 
     let mut ports = vec![app.port];
     for further in settings.also_port.all(&environment)? {
+        ensure!(further.protocol == Protocol::Http, "{}: takes no tcp port under Istio", settings.also_port);
         ports.extend((!ports.contains(&further.app)).then_some(further.app));
     }
     let siblings = services::provide(&ports, &services, &place, workload, inventory)?;

@@ -72,6 +72,11 @@ fn the_command_runs_from_the_archive() {
     let archive = in_repository(&format!("dist/{name}.tar.gz"));
     run(&mut program(&directory, "tar", &["--extract", "--file", archive.to_str().unwrap()])).unwrap();
 
+    let share = directory.path().join(&name).join("share");
+    for file in ["man/man1/lameduck-run.1", "bash-completion/completions/lameduck", "zsh/site-functions/_lameduck"] {
+        assert!(std::fs::read_to_string(share.join(file)).unwrap().contains("protocol"), "{file}");
+    }
+
     let instance = Instance { program: directory.path().join(name).join("lameduck"), ..Instance::alone() };
     let _run = instance.run(&[], &instance.app.command());
     http::get(&instance.url("/work")).expect_status(200);

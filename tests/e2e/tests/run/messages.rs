@@ -34,18 +34,19 @@ fn what_keeps_run_from_starting() {
 fn an_app_that_never_listens() {
     let (instance, mut app) = (Instance::alone(), Command::new("sleep"));
     let mut run = instance.launch(&[], app.arg("600"));
-    let line = wait_for_line(&run, &format!("nothing listens on 127.0.0.1:{}", instance.app.port));
+    wait_for_line(&run, "info: the app is still starting");
+    let line = wait_for_line(&run, &format!("warning: nothing listens on port {}", instance.app.port));
     assert!(line.contains("--app-port"));
-    assert_eq!(run.log().trim(), line);
+    assert_eq!(run.log().lines().skip(1).collect::<Vec<_>>(), [line]);
     assert_eq!(run.stop(Signal::TERM).code(), Some(143));
 }
 
 #[test]
 fn a_probe_that_gets_404() {
     let instance = Instance::alone();
-    let run = instance.launch(&[], &python(&instance));
+    let run = instance.launch(&["--ready", "/missing"], &python(&instance));
     assert!(wait_for_line(&run, "the probe gets 404").contains("--ready"));
-    instance.ask(&["check"]).expect(1, "the probe gets 404");
+    instance.ask(&["check", "--ready", "/missing"]).expect(1, "the probe gets 404");
     instance.ask(&["status"]).expect(1, "404");
     assert_eq!(run.log().lines().filter(|line| line.contains("gets 404") || line.contains("HTTP 404")).count(), 1);
 }

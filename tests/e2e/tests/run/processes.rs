@@ -122,6 +122,6 @@ fn the_app_gets_its_port_and_springs_switches_unless_they_are_set() {
     assert!(!has(&lines, "EUREKA_"), "nobody else would list it in Eureka");
 
     let lines = variables(&instance.with("PORT", "3000").with("SPRING_CLOUD_NACOS_DISCOVERY_REGISTER_ENABLED", "true"));
-    assert!(has(&lines, "PORT=3000") && has(&lines, "lameduck: warning: PORT is 3000"));
+    assert!(has(&lines, "PORT=3000") && lines.iter().any(|line| line.contains("lameduck warning: PORT is 3000")));
     assert!(!has(&lines, "SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED"));
 }

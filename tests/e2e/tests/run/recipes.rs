@@ -38,7 +38,8 @@ fn the_readme_deploys_an_app_and_a_broken_one_under_load_without_a_failure() {
             |word: &&str| !word.contains('/') && (word.parse::<u32>().is_ok() || word.parse::<f32>().is_err());
         text.lines().map(|line| line.split_whitespace().filter(is_kept).collect::<Vec<_>>().join(" ")).collect()
     };
-    assert_eq!(gist(&said.text), gist(&blocks("README.md", "# lameduck", "text")[0]));
+    let text = said.text.replace(&format!("port {}", instance.traffic.port()), "port 8080");
+    assert_eq!(gist(&text), gist(&blocks("README.md", "# lameduck", "text")[0]));
 }
 
 #[test]

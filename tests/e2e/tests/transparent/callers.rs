@@ -7,15 +7,18 @@ use harness::wire::{Caller, LOCAL, REMOTE, call, request};
 
 use crate::mirror::{Arrival, Mirror, ok, reply};
 
+const OTHER: [u8; 4] = [127, 0, 0, 6];
+
 #[test]
 fn callers_and_apps_are_taken_for_what_they_are() {
     let mirror = Mirror::start();
     let ways = Ways::to(mirror.port);
     a_remote_caller_never_passes_for_a_local_one(&mirror, &ways);
     a_local_proxy_stays_local_and_keeps_its_list(&mirror, &ways);
-    the_scheme_of_an_earlier_proxy_stays(&mirror, &ways);
+    the_scheme_of_an_earlier_proxy_stays_and_none_is_made_up(&mirror, &ways);
     a_callers_envoy_headers_steer_nothing(&mirror, &ways);
     a_copied_refusal_runs_once_and_goes_no_further(&mirror, &ways);
+    a_redirect_to_the_apps_own_port_leads_to_the_called_one(&mirror, &ways);
     the_control_port_takes_any_client(&ways);
     kept_alive_connections_are_told_to_close_on_leaving(&mirror, &ways);
 }
@@ -36,9 +39,10 @@ fn a_remote_caller_never_passes_for_a_local_one(mirror: &Mirror, ways: &Ways) {
             call(REMOTE, address, &request(&format!("GET {path}"), headers)).unwrap();
             let Arrival { peer, request } = only_arrival(mirror, way);
             assert!(request.header("x-forwarded-for").unwrap().starts_with(&format!("{claimed}127.0.0.9")), "{way:?}");
-            // Here the gateway is itself a local caller of the sidecar.
-            let expected = if way == Way::Gateway { LOCAL } else { [127, 0, 0, 6] };
-            assert_eq!(peer, IpAddr::from(expected), "{way:?}");
+            // The shipped files name this address, and the command finds the machine's.
+            let is_right =
+                if way == Way::FurtherPort { peer != IpAddr::from(LOCAL) } else { peer == IpAddr::from(OTHER) };
+            assert!(is_right, "{way:?}: {peer}");
             assert_eq!(request.header("x-lameduck-peer"), None, "{way:?}");
         }
     }
@@ -54,10 +58,12 @@ fn a_local_proxy_stays_local_and_keeps_its_list(mirror: &Mirror, ways: &Ways) {
     }
 }
 
-fn the_scheme_of_an_earlier_proxy_stays(mirror: &Mirror, ways: &Ways) {
+fn the_scheme_of_an_earlier_proxy_stays_and_none_is_made_up(mirror: &Mirror, ways: &Ways) {
     for (&(way, address), from) in ways.all.iter().flat_map(|way| [(way, LOCAL), (way, REMOTE)]) {
         call(from, address, &request("GET /", "X-Forwarded-Proto: https\r\n"));
         assert_eq!(only_arrival(mirror, way).request.header("x-forwarded-proto"), Some("https"), "{way:?}");
+        call(from, address, &request("GET /", ""));
+        assert_eq!(only_arrival(mirror, way).request.header("x-forwarded-proto"), None, "{way:?}");
     }
 }
 
@@ -84,6 +90,19 @@ fn a_copied_refusal_runs_once_and_goes_no_further(mirror: &Mirror, ways: &Ways) 
             let reply = call(from, address, &request(line, "")).unwrap();
             assert_eq!(reply.first_line, "HTTP/1.1 503 Copied", "{way:?}");
             assert!(!reply.headers.iter().any(|(name, _)| name.to_lowercase().contains("refused")), "{way:?}");
+            only_arrival(mirror, way);
+        }
+    }
+}
+
+fn a_redirect_to_the_apps_own_port_leads_to_the_called_one(mirror: &Mirror, ways: &Ways) {
+    for (name, corrected) in [("orders", Some("http://orders/a")), ("login", None)] {
+        let location = format!("http://{name}:{}/a", mirror.port);
+        mirror.answer_with(&reply("302 Found", &format!("Location: {location}\r\nContent-Length: 0\r\n"), ""));
+        for &(way, address) in ways.proxied() {
+            let reply = call(REMOTE, address, &request("GET /", "")).unwrap();
+            assert_eq!(reply.header("location"), corrected.or(Some(&location)), "{way:?}");
+            assert_eq!(reply.header("x-lameduck-called"), None, "{way:?}");
             only_arrival(mirror, way);
         }
     }

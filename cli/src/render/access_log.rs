@@ -1,0 +1,91 @@
+//! A line for each request that fails without an answer from the app, or for every request.
+
+use serde_json::{Map, Value, json};
+
+use super::bootstrap::{extension, with};
+use super::headers::{REFUSED, RELAYED};
+use super::listener::http_of;
+use crate::plan::{Plan, Platform};
+use crate::settings::{AccessLog, LogFormat};
+
+/// Behind an internal listener, the last entry of `X-Forwarded-For`.
+const FORWARDED_CALLER: &str = "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%";
+/// A connection that had the request was reset, closed or garbled.
+const BROKEN: [&str; 3] = ["UR", "UC", "UPE"];
+
+/// To the keys of a connection manager.
+pub fn add(plan: &Plan, http: &mut Value, caller: &str) {
+    add_with(plan, http, caller, is_failure());
+}
+
+/// A TCP connection fails only if it does not open, since many end with a reset.
+pub fn add_for_tunnel(plan: &Plan, http: &mut Value) {
+    add_with(plan, http, FORWARDED_CALLER, is_error_status());
+}
+
+fn add_with(plan: &Plan, http: &mut Value, caller: &str, is_failure: Value) {
+    let filter = match plan.access_log {
+        AccessLog::Off => return,
+        AccessLog::All => None,
+        AccessLog::Failures => Some(is_failure),
+    };
+    http["access_log"] = log(plan, caller, filter);
+}
+
+/// The listener before it takes an inner one's failure for an app's answer. What never reached an app is tried again.
+pub fn of_inner(plan: &Plan, mut listener: Value) -> Value {
+    if plan.access_log != AccessLog::Off {
+        let filter = json!({ "response_flag_filter": { "flags": BROKEN } });
+        http_of(&mut listener)["access_log"] = log(plan, FORWARDED_CALLER, Some(filter));
+    }
+    listener
+}
+
+fn is_error_status() -> Value {
+    let from = json!({ "default_value": 400, "runtime_key": "lameduck" });
+    json!({ "status_code_filter": { "comparison": { "op": "GE", "value": from } } })
+}
+
+fn is_failure() -> Value {
+    let cheap = json!([
+        is_error_status(),
+        { "response_flag_filter": { "flags": BROKEN } },
+        { "grpc_status_filter": { "statuses": ["UNAVAILABLE"] } },
+    ]);
+    // The sibling that relayed a request tries another when it is refused.
+    let expression = format!(
+        "'{REFUSED}' in response.headers ? !('{RELAYED}' in request.headers) : \
+         response.code_details != 'via_upstream' && !response.code_details.startsWith('downstream_remote')"
+    );
+    let exact = extension(
+        "envoy.access_loggers.extension_filters.cel",
+        "access_loggers.filters.cel.v3.ExpressionFilter",
+        json!({ "expression": expression }),
+    );
+    json!({ "and_filter": { "filters": [{ "or_filter": { "filters": cheap } }, { "extension_filter": exact }] } })
+}
+
+fn log(plan: &Plan, caller: &str, filter: Option<Value>) -> Value {
+    let fields = [
+        ("time", "%START_TIME%"),
+        ("caller", caller),
+        ("method", "%REQ(:method):20%"),
+        // A query may hold a secret.
+        ("path", "%PATH(NQ):200%"),
+        ("status", "%RESPONSE_CODE%"),
+        ("duration_ms", "%DURATION%"),
+        ("refused", &format!("%RESP({REFUSED}):20%")),
+        ("flags", "%RESPONSE_FLAGS_LONG%"),
+        ("details", "%RESPONSE_CODE_DETAILS%"),
+    ];
+    // `run` reads these lines, and writes its own.
+    let format = if plan.log_format == LogFormat::Json || matches!(plan.platform, Platform::Run { .. }) {
+        json!({ "json_format": fields.iter().map(|(key, value)| (key.to_string(), json!(value))).collect::<Map<_, _>>() })
+    } else {
+        let line = fields.map(|(key, value)| format!("{key}={value}")).join(" ");
+        json!({ "text_format_source": { "inline_string": format!("{line}\n") } })
+    };
+    let keys = json!({ "log_format": format });
+    let log = extension("envoy.access_loggers.stdout", "access_loggers.stream.v3.StdoutAccessLog", keys);
+    json!([with(log, json!({ "filter": filter }))])
+}

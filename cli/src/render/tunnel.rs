@@ -1,0 +1,83 @@
+//! A port that passes bytes as they are. Inside Envoy each connection becomes a CONNECT request, which the gate holds,
+//! counts and leads to one app as it does any other.
+
+use serde_json::{Value, json};
+
+use super::app::{App, Caller};
+use super::bootstrap::{Part, extension, typed, with};
+use super::clusters::carrying;
+use super::headers::{PEER, PEER_ADDRESS, append, append_caller};
+use super::listener::{listener, traffic_socket, virtual_host};
+use super::{access_log, entrance, hop};
+use crate::plan::{GatedPort, Plan};
+
+/// How much of a connection's data waits for a slow reader.
+const WINDOW: u32 = 256 << 10;
+
+fn name(port: &GatedPort) -> String {
+    format!("{}_tunnel", port.listener)
+}
+
+pub fn listeners(plan: &Plan, port: &GatedPort, apps: &[App], gate: &Value) -> [Part; 2] {
+    [
+        Part { comment: "Callers dial this port, and their bytes pass as they are.", value: outer(plan, port) },
+        Part {
+            comment: "The gate decides when each of those connections reaches the app.",
+            value: inner(plan, port, apps, gate),
+        },
+    ]
+}
+
+fn outer(plan: &Plan, port: &GatedPort) -> Value {
+    let keys = json!({
+        "stat_prefix": port.listener,
+        "cluster": name(port),
+        "idle_timeout": "0s",
+        "tunneling_config": { "hostname": "app:1", "headers_to_add": [append(PEER, PEER_ADDRESS), append_caller()] },
+    });
+    let filter = extension("envoy.filters.network.tcp_proxy", "filters.network.tcp_proxy.v3.TcpProxy", keys);
+    let listener = with(json!({ "name": port.listener }), traffic_socket(plan.bind, port.port));
+    entrance::of_any(plan, with(listener, json!({ "filter_chains": [{ "filters": [filter] }] })))
+}
+
+fn inner(plan: &Plan, port: &GatedPort, apps: &[App], gate: &Value) -> Value {
+    let route = |app: &App, caller: Caller| {
+        let connect = json!({ "upgrade_configs": [{ "upgrade_type": "CONNECT", "connect_config": {} }] });
+        json!({
+            "match": { "connect_matcher": {}, "headers": ([app.only.clone(), caller.matchers()].concat()) },
+            "response_headers_to_add": [append("content-type", lameduck::http::TUNNEL_TYPE)],
+            "route": with(app.action(caller), connect),
+        })
+    };
+    let routes: Vec<_> = apps.iter().flat_map(|app| [Caller::Local, Caller::Remote].map(|it| route(app, it))).collect();
+    let mut http = json!({
+        "codec_type": "HTTP2",
+        "http2_protocol_options": with(http2(), json!({ "allow_connect": true })),
+        "upgrade_configs": [{ "upgrade_type": "CONNECT" }],
+        "stream_idle_timeout": "0s",
+        "generate_request_id": false,
+        "route_config": virtual_host("app", json!({ "routes": routes })),
+        "http_filters": gate,
+    });
+    access_log::add_for_tunnel(plan, &mut http);
+    listener(&name(port), json!({ "internal_listener": {}, "drain_type": "MODIFY_ONLY" }), http)
+}
+
+pub fn cluster(port: &GatedPort) -> Part {
+    let kind = "extensions.upstreams.http.v3.HttpProtocolOptions";
+    let keys = json!({
+        // Only HTTP/2 can tell that one side has closed.
+        "explicit_http_config": { "http2_protocol_options": http2() },
+        // Streams that share a connection would share its window, which one slow reader can use up.
+        "common_http_protocol_options": { "max_requests_per_connection": 1 },
+    });
+    let protocol = json!({ format!("envoy.{kind}"): typed(kind, keys) });
+    Part {
+        comment: "The way to the listener of that name.",
+        value: carrying(&name(port), &[hop::endpoint(&name(port))], protocol),
+    }
+}
+
+fn http2() -> Value {
+    json!({ "initial_stream_window_size": WINDOW, "initial_connection_window_size": WINDOW })
+}

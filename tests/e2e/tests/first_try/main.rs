@@ -1,0 +1,12 @@
+//! `lameduck run` as a newcomer uses it: with its default settings, each time on a private network with a second machine.
+
+mod callers;
+mod finding;
+mod logs;
+mod neighbours;
+mod privacy;
+mod probes;
+mod programs;
+mod scene;
+mod servers;
+mod tcp;

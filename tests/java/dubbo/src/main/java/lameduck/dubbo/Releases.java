@@ -1,0 +1,6 @@
+package lameduck.dubbo;
+
+/** The Dubbo service. */
+public interface Releases {
+    String name(String callId);
+}
