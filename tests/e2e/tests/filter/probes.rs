@@ -32,7 +32,7 @@ fn wait_for_probes(page: &Stub, count: usize) {
 #[test]
 fn a_redirect_or_a_page_that_says_down_is_not_ready_and_not_listed() {
     let (registry, page) = (Registry::running(Kind::Nacos), Stub::start(|_| Reply::Reset));
-    let sidecar = probing(Plan::registered(&registry.client).hurried(), &page, json!({})).start();
+    let sidecar = probing(Plan::registered(&registry.client).hurried(), &page, json!({ "any_answer": null })).start();
     let pages = [(301, "", "HTTP 301"), (302, "", "HTTP 302"), (200, r#"{"status":"DOWN"}"#, "status is DOWN")];
     for (status, body, cause) in pages {
         page.rescript(move |_| Reply::text(status, body));

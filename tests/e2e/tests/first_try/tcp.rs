@@ -13,7 +13,7 @@ use harness::registry::{Kind, Registry};
 use harness::wait;
 
 use crate::programs::{self, write_certificate, write_mirror};
-use crate::scene::{GATE, Scene, in_scene, peer_in, wait_for_line, wait_for_status};
+use crate::scene::{GATE, Scene, in_scene, peer_in, wait_for_status};
 
 /// It checks the app's own certificate, and never retries.
 fn curl(scene: &Scene) -> Caller {
@@ -89,10 +89,10 @@ fn a_further_tcp_port_holds_new_connections_and_leaves_open_ones_to_the_app() {
     });
 }
 
-fn wait_for_answers(consumer: &mut Process, release: &str) {
-    let answers = |consumer: &Process| consumer.log().matches(&format!("answered by {release}")).count();
-    wait_for_line(consumer, &format!("answered by {release}"));
-    wait::until("more have come", || answers(consumer) >= 20);
+/// A consumer connects again only once a minute.
+fn wait_for_answers(consumer: &Process, release: &str) {
+    let answers = || consumer.log().matches(&format!("answered by {release}")).count();
+    wait::until_seen_within(2 * wait::PATIENCE, "that release answers", answers, |count| *count >= 20);
 }
 
 #[test]
@@ -107,11 +107,11 @@ fn a_dubbo_consumer_waits_for_the_first_provider_and_follows_a_deploy() {
         let mut consumer = scene.start(&format!("{java} consume {THIS_MACHINE}:20880"));
         wait_for_status("its connection waits", |status| status["stalled"] == 1);
         scene.write("go", "");
-        wait_for_answers(&mut consumer, "one");
+        wait_for_answers(&consumer, "one");
         assert!(!consumer.log().contains("failed call"));
 
         scene.ask("lameduck deploy --env RELEASE=two").expect(0, "calls inside TCP connections are not counted");
-        wait_for_answers(&mut consumer, "two");
+        wait_for_answers(&consumer, "two");
         consumer.stop(Signal::KILL);
         let (log, said) = (run.log(), consumer.log());
         let ran: Vec<_> = log.lines().filter(|line| line.starts_with("ran call-")).collect();

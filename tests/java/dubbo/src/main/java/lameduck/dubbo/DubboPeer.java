@@ -41,9 +41,7 @@ public final class DubboPeer {
     private static void consume(DubboBootstrap dubbo, String address) throws InterruptedException {
         ReferenceConfig<Releases> reference = new ReferenceConfig<>();
         reference.setInterface(Releases.class);
-        // By default it looks for a lost provider only once a minute.
-        String reconnects = "heartbeat=1000&dubbo.application.least-reconnect-duration=1000";
-        reference.setUrl("dubbo://" + address + "?" + reconnects);
+        reference.setUrl("dubbo://" + address);
         reference.setRetries(0);
         reference.setTimeout(TIMEOUT_MILLIS);
         dubbo.reference(reference).start();
