@@ -23,4 +23,4 @@ install -m 644 "$root/dist/lameduck.wasm" "$work/plugin.wasm"
 tar --create --format ustar --mtime @946684800 --owner 0 --group 0 --numeric-owner \
     --file "$work/layer.tar" --directory "$work" plugin.wasm usr/local/bin/lameduck
 "$crane" mutate "$base" --platform "$platform" --append "$work/layer.tar" \
-    --entrypoint /usr/local/bin/lameduck --cmd run --tag "$tag" --output "$output"
+    --user 65532 --entrypoint /usr/local/bin/lameduck --cmd run --tag "$tag" --output "$output"

@@ -87,6 +87,9 @@ pub fn interpret(readiness: &Readiness, path: &str, result: &CallResult) -> (Pro
         }
         (Ok(_), ProbeKind::Tcp) => (ProbeAnswer::Ready, String::new()),
         (Ok(reply), ProbeKind::Grpc(_)) => read_grpc(reply),
+        (Ok(Reply { status: 200..400, .. }), ProbeKind::Http) if readiness.status_only => {
+            (ProbeAnswer::Ready, String::new())
+        }
         (Ok(reply), ProbeKind::Http) if readiness.any_answer && is_no_health_page(reply) => {
             let is_last = readiness.paths().last() == Some(path);
             (if is_last { ProbeAnswer::Ready } else { ProbeAnswer::NotFound }, String::new())

@@ -14,7 +14,7 @@ use lameduck::status::Status;
 use lameduck_cli::outcome::wrong_path_advice;
 use lameduck_cli::plan::{GatedPort, Plan, USUAL_PORT};
 use lameduck_cli::settings::{Environment, Flags, Protocol, Settings};
-use lameduck_cli::spring::registration_switch;
+use lameduck_cli::spring::{self, registration_switch};
 
 use crate::callouts::{Caller, address, entries, tls_builder};
 use crate::console::print_table;
@@ -81,6 +81,7 @@ pub fn check(arguments: &Arguments) -> Result<ExitCode> {
 /// With the ports that a running `lameduck run` of these settings has chosen or found.
 fn settings(flags: &Flags) -> Result<Settings> {
     let mut settings = Settings::read(flags)?;
+    spring::adopt_entry(&mut settings, spring::inherited());
     let port = settings.port.get(&Environment::of_process())?.unwrap_or(USUAL_PORT);
     if let Some(running) = roster::all().into_iter().find(|entry| entry.port == port) {
         settings.control_port.set_default(running.control_port);

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use lameduck::registry::Host;
 use lameduck_cli::plan::Plan;
 use lameduck_cli::settings::{Flags, Settings};
+use lameduck_cli::spring;
 use serde_json::json;
 
 use crate::callouts::{Caller, address, entries};
@@ -22,7 +23,9 @@ pub struct Arguments {
 
 /// Fails if any registry lists none.
 pub fn list(arguments: &Arguments) -> Result<ExitCode> {
-    let plan = Plan::for_run(&Settings::read(&arguments.flags)?, false)?;
+    let mut settings = Settings::read(&arguments.flags)?;
+    spring::adopt_entry(&mut settings, spring::inherited());
+    let plan = Plan::for_run(&settings, false)?;
     let (caller, entries) = (Caller::new(&plan)?, entries(&plan));
     ensure!(!entries.is_empty(), "needs --service and --registry, such as --registry nacos://10.0.0.2:8848");
     let (mut listed, mut code) = (Vec::new(), ExitCode::SUCCESS);

@@ -1,6 +1,54 @@
 //! The variables of a Spring app.
 
+use std::collections::BTreeMap;
+
 use lameduck::registry::Kind;
+use serde_json::json;
+
+use crate::json::text;
+use crate::settings::{Settings, items};
+
+pub const APPLICATION_NAME: &str = "SPRING_APPLICATION_NAME";
+/// A registry, a key of its section, and the property that has the same meaning.
+const ENTRY_KEYS: [(&str, &str, &str); 6] = [
+    ("nacos", "service", "spring.cloud.nacos.discovery.service"),
+    ("nacos", "namespace", "spring.cloud.nacos.discovery.namespace"),
+    ("nacos", "group", "spring.cloud.nacos.discovery.group"),
+    ("nacos", "nacos_cluster", "spring.cloud.nacos.discovery.cluster-name"),
+    ("eureka", "service", "eureka.instance.appname"),
+    ("consul", "service", "spring.cloud.consul.discovery.service-name"),
+];
+
+/// The variables that an app gets from this process.
+pub fn inherited() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().map(|(name, value)| (name.display().to_string(), value.display().to_string()))
+}
+
+/// Puts the entry where the app would have registered itself, unless the settings say otherwise.
+pub fn adopt_entry(settings: &mut Settings, variables: impl Iterator<Item = (String, String)>) {
+    let variables: BTreeMap<_, _> = variables.map(|(name, value)| (spring_name(&name), value)).collect();
+    let property = |name: &str| variables.get(&spring_name(name)).filter(|value| !value.trim().is_empty());
+    let (mut sections, is_named) = (items(settings.registry.written().clone()), settings.service.is_set());
+    let mut name = property(APPLICATION_NAME).filter(|_| !sections.is_empty());
+    for section in sections.iter_mut().filter(|section| section.is_object()) {
+        let url = text(&section["url"]).trim().to_lowercase();
+        for (kind, key, source) in ENTRY_KEYS {
+            let is_given = !section[key].is_null()
+                || url.split(['?', '&']).any(|pair| pair.split('=').next() == Some(key))
+                || (key == "service" && is_named);
+            if let Some(value) = property(source).filter(|_| url.starts_with(kind) && !is_given) {
+                section[key] = json!(value);
+                name = name.or((key == "service").then_some(value));
+            }
+        }
+    }
+    if let Some(name) = name {
+        settings.service.set_default(name.as_str());
+    }
+    if !sections.is_empty() {
+        settings.registry.set(sections);
+    }
+}
 
 /// Spring reads REGISTER_ENABLED as it does REGISTERENABLED.
 pub fn spring_name(name: &str) -> String {

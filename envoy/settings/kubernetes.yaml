@@ -20,6 +20,7 @@ spec:
       containers:
         - name: app
           image: registry.example.com/orders:1.0.0
+          env: [{ name: SPRING_APPLICATION_NAME, value: orders }]
           ports: [{ name: http, containerPort: 8080 }]
           readinessProbe:
             httpGet: { path: /actuator/health/readiness, port: http }

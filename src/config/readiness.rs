@@ -28,6 +28,8 @@ struct ReadinessSection {
     connects_to: OneOrMany<Name>,
     /// An app that has no such page, or guards it, is ready once it answers at all.
     any_answer: Option<Flag>,
+    /// As for the kubelet: any status from 200 to 399 passes, whatever the page says.
+    status_only: Option<Flag>,
     /// The same port over TLS. An app that answers there is not ready, as callers' plain HTTP would fail.
     tls_cluster: Option<Name>,
     /// The same port over HTTP/2. An app that does not speak HTTP/1 gets the standard gRPC health check there.
@@ -66,6 +68,7 @@ pub struct Readiness {
     pub fallback_paths: Vec<Path>,
     pub connects_to: Vec<Name>,
     pub any_answer: bool,
+    pub status_only: bool,
     pub tls_cluster: Option<Name>,
     pub grpc_cluster: Option<Name>,
     /// With names in lower case.
@@ -102,6 +105,7 @@ impl TryFrom<ReadinessSection> for Readiness {
             fallback_paths: fallback_paths.to_vec(),
             connects_to: section.connects_to.0,
             any_answer: section.any_answer.is_some_and(|flag| flag.0),
+            status_only: section.status_only.is_some_and(|flag| flag.0),
             tls_cluster: section.tls_cluster,
             grpc_cluster: section.grpc_cluster,
             headers,

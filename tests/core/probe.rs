@@ -129,6 +129,13 @@ fn any_answer_passes_an_app_without_a_health_page_but_not_one_that_fails() {
 }
 
 #[test]
+fn status_only_passes_what_the_kubelet_does() {
+    for (answer, passes) in [(reply(302, ""), true), (reply(200, r#"{"status":"DOWN"}"#), true), (reply(401, ""), false)] {
+        assert_eq!(verdict_on(json!({ "status_only": true }), answer).is_none(), passes);
+    }
+}
+
+#[test]
 fn a_dropped_connection_does_not_replace_the_health_page_with_the_grpc_check_for_good() {
     let mut sidecar = Sidecar::new(json!({ "readiness": { "any_answer": true, "grpc_cluster": "hooks" } }));
     let page_answers = |status, body: &'static str| -> Box<dyn FnMut(&lameduck::http::Call) -> Fate> {

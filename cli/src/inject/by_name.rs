@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::inventory::Inventory;
 use super::patch::Patch;
-use super::views::{Pod, Port, PortRef, Service};
+use super::views::{Pod, PortRef, Service};
 use super::workload::Workload;
 
 /// Gives the app back the ports that an earlier run moved.
@@ -73,16 +73,13 @@ fn shared_name(service: &Service, number: u16, pod: &Pod, selected: &[(String, P
 
 /// The kubelet's probes pass any policy, so a pod whose gate no caller may reach would be Ready all the same.
 fn check_policies(workload: &Workload, inventory: &Inventory, gates: &BTreeMap<u16, u16>) -> Result<()> {
-    let covers = |port: &Port, number: u16| {
-        port.is_tcp() && port.number().is_some_and(|first| (first..=port.end_port.unwrap_or(first)).contains(&number))
-    };
     for policy in inventory.policies(workload.namespace.as_deref(), &workload.pod)? {
         for (rule, (&app, &gate)) in policy.spec.ingress.iter().flat_map(|rule| gates.iter().map(move |it| (rule, it)))
         {
             let name = name_of(&workload.pod, app).map(|name| PortRef::Name(name.into()));
-            let admits_gate = rule.ports.iter().any(|port| covers(port, gate) || (name.is_some() && port.port == name));
+            let admits_gate = rule.ports.iter().any(|port| port.covers(gate) || (name.is_some() && port.port == name));
             ensure!(
-                admits_gate || !rule.ports.iter().any(|port| covers(port, app)),
+                admits_gate || !rule.ports.iter().any(|port| port.covers(app)),
                 "NetworkPolicy {} admits port {app} by number, and would shut callers out of the gate; let it admit {gate} too",
                 policy.metadata.name
             );

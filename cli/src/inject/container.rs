@@ -5,7 +5,12 @@ use serde_json::{Value, json};
 
 use super::names::{DIRECTORY, NAME};
 use super::patch::{self, Patch};
+use super::resources::Size;
 use super::workload::Workload;
+
+/// The user of the sidecar's image.
+const NON_ROOT: u64 = 65532;
+const EVICTABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 
 pub fn check_names(workload: &Workload) -> Result<()> {
     let spec = &workload.pod.spec;
@@ -29,17 +34,16 @@ pub fn check_ports(workload: &Workload, ours: &[(&str, u16)]) -> Result<()> {
 }
 
 /// A container named `lameduck` in the manifest keeps every key but those that make it ours.
-pub fn own(workload: &Workload, image: Option<&str>) -> Result<Value> {
+pub fn own(workload: &Workload, image: Option<&str>, size: &Size) -> Result<Value> {
     let given = workload.pod.spec.init_containers.iter().find(|container| container.name == NAME);
     let image = image.or(given.and_then(|container| container.image.as_deref()));
     let image = image.context("--image: is needed; push the sidecar's image from `make dist` to your registry")?;
     let mut container = json!({
         "name": NAME,
         "image": image,
-        "resources": { "requests": { "cpu": "100m", "memory": "128Mi" } },
+        "resources": null,
         "securityContext": {
             "runAsNonRoot": true,
-            "runAsUser": 65532,
             "allowPrivilegeEscalation": false,
             "readOnlyRootFilesystem": true,
             "capabilities": { "drop": ["ALL"] },
@@ -49,6 +53,14 @@ pub fn own(workload: &Workload, image: Option<&str>) -> Result<Value> {
     let given = workload.whole_container("initContainers", NAME).and_then(Value::as_object);
     given.into_iter().flatten().for_each(|(key, value)| container[key] = value.clone());
     container["image"] = json!(image);
+    container["resources"] = size.fit(&workload.pod, &container["resources"]);
+    // OpenShift rejects a user that it has not chosen, so one is named only where the pod's would be root.
+    let security = &container["securityContext"];
+    if security["runAsNonRoot"] == true && (security["runAsUser"].is_null() || security["runAsUser"] == NON_ROOT) {
+        let is_root = workload.pod.spec.security_context.run_as_user == Some(0);
+        let user = if is_root { Patch::Set(json!(NON_ROOT)) } else { Patch::Remove };
+        patch::apply(&mut container, &["securityContext", "runAsUser"], user);
+    }
     patch::apply(&mut container, &["volumeMounts"], Patch::PutNamed(json!({ "name": NAME, "mountPath": DIRECTORY })));
     Ok(container)
 }
@@ -56,4 +68,11 @@ pub fn own(workload: &Workload, image: Option<&str>) -> Result<Value> {
 pub fn add(workload: &mut Workload, container: Value) {
     workload.patch(&["spec", "initContainers"], Patch::PutNamed(container));
     workload.patch(&["spec", "volumes"], Patch::PutNamed(json!({ "name": NAME, "emptyDir": {} })));
+    // The autoscaler leaves a node alone that has a pod with any other emptyDir.
+    match workload.pod.annotation(EVICTABLE_VOLUMES).as_str().map(String::from) {
+        None => workload.add_annotation(EVICTABLE_VOLUMES, NAME),
+        Some(names) if names.split(',').any(|name| name == NAME) => {}
+        Some(names) => workload
+            .patch(&["metadata", "annotations", EVICTABLE_VOLUMES], Patch::Set(json!(format!("{names},{NAME}")))),
+    }
 }

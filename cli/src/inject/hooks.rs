@@ -11,9 +11,6 @@ use super::workload::Workload;
 
 pub fn add(workload: &mut Workload, app: usize, control_port: u16) -> Result<()> {
     let containers = workload.pod.spec.containers.clone();
-    if containers[app].lifecycle.get("preStop").is_some_and(|hook| !hook["sleep"].is_null()) {
-        workload.warnings.push("its preStop hook still sleeps, after the drain; it no longer needs to".into());
-    }
     for (index, container) in containers.iter().enumerate().filter(|(_, container)| container.name != ISTIO_PROXY) {
         // The app may need the other containers for its last requests.
         let hooks: &[_] = if index == app {

@@ -20,6 +20,8 @@ pub struct Inventory {
     /// Whatever has a pod template, under each label of that.
     workloads: ByLabel,
     by_identity: HashMap<[String; 3], usize>,
+    /// By the kind and the name of what they scale.
+    autoscalers: HashMap<[String; 2], Vec<usize>>,
 }
 
 /// A key and its value. `None` stands for a selector that has none, and so selects every pod.
@@ -33,7 +35,7 @@ impl Inventory {
     pub fn new(objects: Vec<Value>) -> Self {
         let (mut services, mut policies, mut workloads) = <(ByLabel, ByLabel, ByLabel)>::default();
         let mut pods_with: HashMap<Label, usize> = HashMap::new();
-        let mut by_identity = HashMap::new();
+        let (mut by_identity, mut autoscalers) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
         for (index, object) in objects.iter().enumerate() {
             by_identity.entry(identity(object)).or_insert(index);
             for label in labels(pod_labels(object)) {
@@ -47,10 +49,14 @@ impl Inventory {
             match (text(&object["kind"]), rarest) {
                 ("Service", Some(label)) => services.add(label, object, index),
                 ("NetworkPolicy", label) => policies.add(label.flatten(), object, index),
+                ("HorizontalPodAutoscaler", _) => {
+                    let target = ["kind", "name"].map(|key| text(&object["spec"]["scaleTargetRef"][key]).into());
+                    autoscalers.entry(target).or_default().push(index);
+                }
                 _ => {}
             }
         }
-        Self { objects, services, policies, workloads, by_identity }
+        Self { objects, services, policies, workloads, by_identity, autoscalers }
     }
 
     /// Those that select the pod, each with its place.
@@ -60,6 +66,11 @@ impl Inventory {
 
     pub fn policies(&self, namespace: Option<&str>, pod: &Pod) -> Result<Vec<NetworkPolicy>> {
         Ok(self.selecting(&self.policies, namespace, &pod.metadata.labels)?.into_iter().map(|(_, it)| it).collect())
+    }
+
+    pub fn autoscalers(&self, kind: &str, name: &str) -> Vec<&Value> {
+        let places = self.autoscalers.get(&[kind.into(), name.into()]).into_iter().flatten();
+        places.map(|index| &self.objects[*index]).collect()
     }
 
     /// The pods that a Service leads to, each with its workload's title.

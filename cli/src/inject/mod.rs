@@ -11,9 +11,13 @@ mod istio;
 mod manifests;
 mod names;
 mod patch;
+mod policies;
 mod probe;
+mod resources;
+mod rollout;
 mod settings;
 mod sidecar;
+mod spring;
 mod variables;
 mod views;
 mod workload;
@@ -42,6 +46,8 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME")]
     workload: Vec<String>,
     #[command(flatten)]
+    size: resources::Size,
+    #[command(flatten)]
     flags: Flags,
     #[command(flatten)]
     mesh: istio::Mesh,
@@ -51,11 +57,20 @@ pub struct Arguments {
 pub fn inject(arguments: &Arguments) -> Result<ExitCode> {
     let (manifests, objects) = Manifests::read(&arguments.files)?;
     let mut inventory = Inventory::new(objects);
+    let mut refusals = Vec::new();
     for index in choice::choose(&inventory.objects, &arguments.workload)? {
         let title = title(&inventory.objects[index]);
-        let workload = inject_into(index, &mut inventory, arguments).context(title.clone())?;
-        workload.warnings.iter().for_each(|warning| say(format_args!("warning: {title}: {warning}")));
-        inventory.objects[index] = workload.finish();
+        match inject_into(index, &mut inventory, arguments) {
+            Ok(workload) => {
+                workload.warnings.iter().for_each(|warning| say(format_args!("warning: {title}: {warning}")));
+                inventory.objects[index] = workload.finish();
+            }
+            Err(error) => refusals.push(format!("{title}: {error:#}")),
+        }
+    }
+    if !refusals.is_empty() {
+        refusals.iter().for_each(say);
+        return Ok(ExitCode::FAILURE);
     }
     let output = manifests.print(&inventory.objects)?;
     std::io::stdout().write_all(output.as_bytes()).context("cannot write the manifests")?;
@@ -66,8 +81,8 @@ fn inject_into(index: usize, inventory: &mut Inventory, arguments: &Arguments) -
     let mut workload = Workload::new(&inventory.objects[index])?;
     let settings = settings::read(&workload, &arguments.flags, arguments.image.as_deref())?;
     match arguments.mesh.istio {
-        true => istio::inject(&mut workload, inventory, settings, &arguments.mesh)?,
-        false => sidecar::inject(&mut workload, inventory, settings)?,
+        true => istio::inject(&mut workload, inventory, settings, &arguments.size, &arguments.mesh)?,
+        false => sidecar::inject(&mut workload, inventory, settings, &arguments.size)?,
     }
     Ok(workload)
 }

@@ -35,6 +35,13 @@ pub fn adopt(app: &App, settings: &mut Settings, warnings: &mut Vec<String>) -> 
     let or = |number: Option<u64>, default| number.filter(|number| *number > 0).unwrap_or(default);
     let patience = or(probe.period_seconds, 10).saturating_mul(or(probe.failure_threshold, 3) - 1);
     let mut readiness = json!({ "failure_threshold": patience.max(3) });
+    if get.is_some() {
+        readiness["status_only"] = json!(true);
+    }
+    if let Some(passes) = probe.success_threshold.filter(|passes| *passes > 1) {
+        readiness["success_threshold"] =
+            json!(or(probe.period_seconds, 10).saturating_mul(passes - 1).saturating_add(1));
+    }
     if let Some(timeout) = probe.timeout_seconds.filter(|timeout| *timeout > 3) {
         readiness["timeout"] = json!(format!("{timeout}s"));
     }

@@ -19,7 +19,6 @@ pub fn read(workload: &Workload, flags: &Flags, image: Option<&str>) -> Result<S
     // These describe the machine on which a file was written.
     settings.envoy.set(Value::Null);
     settings.stop_signal.set(Value::Null);
-    settings.service.set_default(workload.name.as_str());
     settings.metrics_port.set_default(METRICS_PORT);
     // A Service named lameduck would set LAMEDUCK_PORT in every container.
     settings.control_port.set_default(9902);

@@ -8,20 +8,24 @@ use serde_json::{Value, json};
 use super::app::App;
 use super::inventory::Inventory;
 use super::names::{COMMAND, DIRECTORY};
+use super::resources::Size;
 use super::views::Service;
 use super::workload::Workload;
-use super::{by_name, container, grace, hooks, probe, settings, variables};
+use super::{by_name, container, grace, hooks, policies, probe, rollout, settings, spring, variables};
 
 const GATE_PORT: u16 = 15080;
+/// How long a load balancer that dials pods' addresses may go on sending to one that ends.
+const BALANCER_LAG: &str = "30s";
 
-pub fn inject(workload: &mut Workload, inventory: &mut Inventory, mut settings: Settings) -> Result<()> {
+pub fn inject(workload: &mut Workload, inventory: &mut Inventory, mut settings: Settings, size: &Size) -> Result<()> {
     check_pod(workload)?;
     by_name::undo(workload)?;
     let services = inventory.services(workload.namespace.as_deref(), &workload.pod)?;
     let image = settings::take_image(&mut settings)?;
     let app = App::find(workload, &services, &mut settings)?;
+    spring::name_service(workload, &app.container, &mut settings)?;
     let public = probe::adopt(&app, &mut settings, &mut workload.warnings)?;
-    let mut sidecar = container::own(workload, image.as_deref())?;
+    let mut sidecar = container::own(workload, image.as_deref(), size)?;
     let environment = variables::provide(&mut sidecar, &app.container, &settings)?;
     complete(&mut settings, &environment, &app, &services, workload)?;
     let plan = settings::plan(&settings, Platform::Sidecar(Pod { public }), &environment)?;
@@ -35,6 +39,12 @@ pub fn inject(workload: &mut Workload, inventory: &mut Inventory, mut settings: 
     app.stop_self_registration(workload, &plan)?;
     grace::allow_for_drain(workload, &plan);
     announce_metrics(workload, &plan);
+    rollout::wait_for_warmup(workload, &plan);
+    rollout::warn_of_scaling(workload, inventory, &app.container.name);
+    if plan.relay.is_some() {
+        let name = app.container.declared(app.port).and_then(|port| port.name.as_deref());
+        policies::check_relay(workload, inventory, plan.ports.main().port, name)?;
+    }
     Ok(())
 }
 
@@ -57,7 +67,8 @@ fn complete(
     ensure!(!bind.is_set(), "{bind}: does not apply, as the kubelet and the callers dial the pod's address");
     settings.port.set_default(GATE_PORT);
     let ports = [Some(app.port), settings.port.get(environment)?];
-    let balancer = services.iter().filter(|(_, service)| !service.is_headless()).find_map(|(_, service)| {
+    let mut balancers = services.iter().map(|(_, service)| service).filter(|it| workload.may_relay_through(it));
+    let balancer = balancers.find_map(|service| {
         let port = service.spec.ports.iter().find(|port| ports.contains(&workload.pod.target(port)))?;
         Some(format!("{}:{}", service.metadata.name, port.number()?))
     });
@@ -68,6 +79,10 @@ fn complete(
             .push("with no registry and no Service in the input, nothing leads callers to the gate".into()),
         Some(_) if !workload.is_replaceable() || settings.also_port.is_set() => {}
         Some(balancer) => settings.siblings.set_default(balancer),
+    }
+    if !settings.registry.is_set() {
+        let relays = settings.siblings.is_set() && settings.no_relay.get(environment)? != Some(true);
+        settings.drain.set_default(json!({ if relays { "linger" } else { "min_wait" }: BALANCER_LAG }));
     }
     Ok(())
 }

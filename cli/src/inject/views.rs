@@ -10,6 +10,8 @@ use serde_json::Value;
 
 /// Labels or annotations. A value may be a number or a boolean where its quotes were forgotten.
 pub type Labels = BTreeMap<String, Value>;
+/// For each resource, text or a number.
+pub type Quantities = BTreeMap<String, Value>;
 
 /// An error names the key but not its value, which may be a secret.
 pub fn read<T: DeserializeOwned>(object: &Value) -> Result<T> {
@@ -55,8 +57,22 @@ pub struct PodSpec {
     pub volumes: Vec<Volume>,
     pub host_network: bool,
     pub os: Named,
+    pub security_context: SecurityContext,
     pub image_pull_secrets: Vec<Named>,
     pub termination_grace_period_seconds: Option<u64>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SecurityContext {
+    pub run_as_user: Option<u64>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    pub requests: Quantities,
+    pub limits: Quantities,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -81,6 +97,7 @@ pub struct Container {
     /// Whole entries, since they are copied.
     pub env: Vec<Value>,
     pub env_from: Vec<Value>,
+    pub resources: Resources,
     pub readiness_probe: Option<Probe>,
     pub liveness_probe: Option<Probe>,
     pub startup_probe: Option<Probe>,
@@ -96,6 +113,7 @@ pub struct Probe {
     pub tcp_socket: Option<Call>,
     pub period_seconds: Option<u64>,
     pub failure_threshold: Option<u64>,
+    pub success_threshold: Option<u64>,
     pub timeout_seconds: Option<u64>,
     pub termination_grace_period_seconds: Option<u64>,
 }
@@ -162,15 +180,27 @@ pub struct NetworkPolicy {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PolicySpec {
+    pub policy_types: Vec<String>,
     pub ingress: Vec<PolicyRule>,
+    pub egress: Vec<PolicyRule>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct PolicyRule {
+    #[serde(alias = "from", alias = "to")]
+    pub peers: Vec<Peer>,
     pub ports: Vec<Port>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Peer {
+    pub pod_selector: Value,
+    pub namespace_selector: Value,
+    pub ip_block: Value,
 }
 
 impl Pod {
@@ -219,6 +249,12 @@ impl Container {
 impl Port {
     pub fn is_tcp(&self) -> bool {
         self.protocol.as_ref().is_none_or(|protocol| protocol == "TCP")
+    }
+
+    /// Of a NetworkPolicy, where one without a port stands for all.
+    pub fn covers(&self, number: u16) -> bool {
+        let is_in_range = |first| (first..=self.end_port.unwrap_or(first)).contains(&number);
+        self.is_tcp() && (self.port.is_none() || self.number().is_some_and(is_in_range))
     }
 
     pub fn number(&self) -> Option<u16> {

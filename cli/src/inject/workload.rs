@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::patch::{self, Patch};
-use super::views::{self, Pod};
+use super::views::{self, Pod, Service};
 
 pub const PREFIX: &str = "lameduck/";
 pub const SERVING_KINDS: [&str; 6] =
@@ -118,6 +118,22 @@ impl Workload {
         let selector = &self.object["spec"]["selector"];
         Some(if self.kind == "ReplicationController" { selector } else { &selector["matchLabels"] })
             .filter(|it| it.is_object())
+    }
+
+    pub fn spec(&self) -> &Value {
+        &self.object["spec"]
+    }
+
+    pub fn set_in_spec(&mut self, key: &str, value: Value) {
+        patch::apply(&mut self.object, &["spec", key], Patch::Set(value));
+    }
+
+    /// Argo Rollouts leads a preview or canary Service to a version that nobody has approved yet.
+    pub fn may_relay_through(&self, service: &Service) -> bool {
+        let (strategy, name) = (&self.spec()["strategy"], service.metadata.name.as_str());
+        let (blue_green, canary) = (&strategy["blueGreen"], &strategy["canary"]);
+        let approved = blue_green["activeService"].as_str().or(canary["stableService"].as_str());
+        !service.is_headless() && approved.map_or(canary["canaryService"] != name, |approved| approved == name)
     }
 
     /// The pods of the other kinds each have data or a node of their own, so one cannot answer for another.

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use lameduck::status::Side;
 use lameduck_cli::plan::{AppPort, Plan};
 use lameduck_cli::release::Release;
-use lameduck_cli::spring::{registration_switch, spring_name};
+use lameduck_cli::spring::{inherited, registration_switch, spring_name};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
@@ -107,9 +107,7 @@ impl AppSetup {
     fn variables(&self, release: &Release, side: Side) -> Result<BTreeMap<String, String>> {
         let given = release.read_variables()?.into_iter().map(|(name, value)| Ok((name, self.fill(&value, side)?)));
         let mut variables = given.collect::<Result<BTreeMap<_, _>>>()?;
-        let inherited =
-            std::env::vars_os().map(|(name, value)| (name.display().to_string(), value.display().to_string()));
-        let mut theirs: BTreeMap<_, _> = inherited.chain(variables.clone()).collect();
+        let mut theirs: BTreeMap<_, _> = inherited().chain(variables.clone()).collect();
         theirs.retain(|name, value| {
             !(value.is_empty() || (PORT_VARIABLES.contains(&name.as_str()) && self.is_own_port(value)))
         });

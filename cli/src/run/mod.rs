@@ -30,6 +30,7 @@ use anyhow::{Context, Result, ensure};
 use lameduck_cli::plan::{AppPort, Plan, SparePorts, USUAL_APP_PORT, USUAL_CONTROL_PORT};
 use lameduck_cli::release::{Release, working_directory};
 use lameduck_cli::settings::{CallerAddress, Flags, Settings};
+use lameduck_cli::spring;
 use lameduck_cli::supervisor::{Report, Supervisor};
 
 use crate::console::{self, say};
@@ -66,6 +67,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let release = Some(release).filter(|release| !release.command.is_empty());
     let kept_ports = succession::ports_to_keep()?;
     let mut settings = Settings::read(&arguments.flags)?;
+    // A file that cannot be read is reported when the app starts.
+    let app_variables = release.iter().flat_map(|release| release.read_variables().unwrap_or_default());
+    spring::adopt_entry(&mut settings, spring::inherited().chain(app_variables));
     let (finds_host, finds_port) = (!settings.app_host.is_set(), !settings.app_port.is_set());
     if arguments.share_in.is_some() {
         // The pod's hooks were written for this one.

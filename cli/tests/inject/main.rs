@@ -1,5 +1,6 @@
 //! `lameduck inject`, as a user calls it. `make test-cluster` runs its output.
 
+mod adoption;
 mod documents;
 mod fleet;
 mod istio;

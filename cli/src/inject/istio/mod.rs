@@ -12,8 +12,9 @@ use lameduck_cli::settings::{Protocol, Settings};
 
 use super::app::App;
 use super::inventory::Inventory;
+use super::resources::Size;
 use super::workload::Workload;
-use super::{container, grace, probe, settings, variables};
+use super::{container, grace, probe, rollout, settings, spring, variables};
 use place::Place;
 
 #[derive(clap::Args)]
@@ -30,7 +31,13 @@ pub struct Mesh {
     cluster_domain: String,
 }
 
-pub fn inject(workload: &mut Workload, inventory: &mut Inventory, mut settings: Settings, mesh: &Mesh) -> Result<()> {
+pub fn inject(
+    workload: &mut Workload,
+    inventory: &mut Inventory,
+    mut settings: Settings,
+    size: &Size,
+    mesh: &Mesh,
+) -> Result<()> {
     pod::check(workload)?;
     let namespace = workload.namespace.clone().or(mesh.namespace.clone());
     let namespace =
@@ -51,8 +58,9 @@ pub fn inject(workload: &mut Workload, inventory: &mut Inventory, mut settings: 
         ensure!(!is_set, "{name}: does not apply, as Istio's sidecar has its own");
     }
     let services = inventory.services(workload.namespace.as_deref(), &workload.pod)?;
-    let copier = container::own(workload, settings::take_image(&mut settings)?.as_deref())?;
+    let copier = container::own(workload, settings::take_image(&mut settings)?.as_deref(), size)?;
     let app = App::find(workload, &services, &mut settings)?;
+    spring::name_service(workload, &app.container, &mut settings)?;
     let public = probe::adopt(&app, &mut settings, &mut workload.warnings)?;
     let mut proxy = pod::proxy(workload);
     let environment = variables::provide(&mut proxy, &app.container, &settings)?;
@@ -73,6 +81,7 @@ pub fn inject(workload: &mut Workload, inventory: &mut Inventory, mut settings: 
     pod::add_to(workload, app.index, copier, proxy, &plan)?;
     app.stop_self_registration(workload, &plan)?;
     grace::allow_for_drain(workload, &plan);
+    rollout::wait_for_warmup(workload, &plan);
     resources::add(&plan, &image, &place, workload, inventory);
     Ok(())
 }

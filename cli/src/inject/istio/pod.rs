@@ -40,7 +40,12 @@ pub fn check(workload: &Workload) -> Result<()> {
 /// The team's own settings of Istio's sidecar, if it has any.
 pub fn proxy(workload: &Workload) -> Value {
     let given = workload.whole_container(place_of_proxy(workload), ISTIO_PROXY).cloned();
-    given.unwrap_or_else(|| json!({ "name": ISTIO_PROXY, "image": "auto" }))
+    let mut proxy = given.unwrap_or_else(|| json!({ "name": ISTIO_PROXY, "image": "auto" }));
+    // Kubernetes would take `auto` for the tag `latest`, and have the image pulled at every start.
+    if proxy["image"] == "auto" && proxy["imagePullPolicy"].is_null() {
+        proxy["imagePullPolicy"] = json!("IfNotPresent");
+    }
+    proxy
 }
 
 fn place_of_proxy(workload: &Workload) -> &'static str {

@@ -13,6 +13,11 @@ use crate::inject::patch::Patch;
 use crate::inject::workload::Workload;
 
 pub fn add(plan: &Plan, image: &str, place: &Place, workload: &mut Workload, inventory: &mut Inventory) {
+    if workload.pod.spec.image_pull_secrets.is_empty() {
+        workload.warnings.push(format!(
+            "Istio fetches {image} without the node's credentials; unless it is public, give the pod imagePullSecrets"
+        ));
+    }
     let plugin = |ports: Vec<u16>, config: &Value| {
         let mut spec = json!({});
         // Both share one VM, which has the environment of the first.

@@ -70,7 +70,7 @@ pub fn provide(
 /// A Service may span several versions, and a request that was routed to one must not be relayed to another.
 fn leads_only_to(workload: &Workload, service: &Service) -> bool {
     let mut labels = workload.selector().and_then(Value::as_object).into_iter().flatten();
-    !service.is_headless() && labels.all(|(key, value)| service.spec.selector.get(key) == Some(value))
+    workload.may_relay_through(service) && labels.all(|(key, value)| service.spec.selector.get(key) == Some(value))
 }
 
 /// A meshed caller uses mTLS to a pod's address only if a headless Service has it, with a port that is not declared HTTP.

@@ -106,6 +106,18 @@ fn input_and_output_pass_untouched() {
 }
 
 #[test]
+fn the_entry_goes_where_springs_variables_would_have_put_it() {
+    let registry = Registry::running(Kind::Nacos);
+    let instance = Instance::alone().with("SPRING_APPLICATION_NAME", "checkout");
+    let url = format!("nacos://{}", harness::ports::loopback(registry.client.port));
+    let flags = ["--registry", &url, "--ip", "127.0.0.1", "--env", "SPRING_CLOUD_NACOS_DISCOVERY_GROUP=SHOP"];
+    let _run = instance.run(&flags, &instance.app.command());
+    let in_group = harness::registry::Lookup { scope: "groupName=SHOP".into(), ..Default::default() };
+    wait::until("its callers see it", || registry.client.callable_by(&in_group, "checkout").len() == 1);
+    assert!(registry.client.callable("checkout").is_empty());
+}
+
+#[test]
 fn the_app_gets_its_port_and_springs_switches_unless_they_are_set() {
     let registry = Registry::running(Kind::Nacos);
     let variables = |instance: &Instance| {

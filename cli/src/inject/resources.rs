@@ -1,0 +1,81 @@
+//! The sidecar's CPU and memory, fitted so that the pod keeps its QoS class and still passes a quota.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::names::NAME;
+use super::views::{Container, Pod, Quantities};
+
+#[derive(clap::Args)]
+pub struct Size {
+    /// The sidecar's CPU request, and its limit if the pod's containers have one [default: fitted to the pod]
+    #[arg(long, value_name = "CPU", value_parser = quantity)]
+    sidecar_cpu: Option<String>,
+    /// The same for its memory
+    #[arg(long, value_name = "SIZE", value_parser = quantity)]
+    sidecar_memory: Option<String>,
+}
+
+struct Usual {
+    resource: &'static str,
+    request: &'static str,
+    limit: &'static str,
+    /// Both, in a Guaranteed pod. On less CPU, Envoy takes many seconds to compile the module.
+    guaranteed: &'static str,
+}
+
+const USUAL: [Usual; 2] = [
+    Usual { resource: "cpu", request: "100m", limit: "1", guaranteed: "500m" },
+    Usual { resource: "memory", request: "128Mi", limit: "256Mi", guaranteed: "256Mi" },
+];
+
+impl Size {
+    /// `given` are the resources of a container named `lameduck` in the manifest. Only a flag changes them, unless they
+    /// are the usual requests.
+    pub fn fit(&self, pod: &Pod, given: &Value) -> Value {
+        let containers: Vec<_> = pod.all_containers().filter(|container| container.name != NAME).collect();
+        let is_guaranteed = containers.iter().all(|container| is_guaranteed(container));
+        let is_users = given.is_object() && !USUAL.iter().all(|it| given["requests"][it.resource] == it.request);
+        let mut resources = if given.is_object() { given.clone() } else { json!({}) };
+        for (usual, flag) in USUAL.iter().zip([&self.sidecar_cpu, &self.sidecar_memory]) {
+            let has_limit = !given["limits"][usual.resource].is_null();
+            let (request, limit) = match flag {
+                Some(amount) => (amount.as_str(), amount.as_str()),
+                None if is_users || has_limit => continue,
+                None if is_guaranteed => (usual.guaranteed, usual.guaranteed),
+                None => (usual.request, usual.limit),
+            };
+            resources["requests"][usual.resource] = json!(request);
+            if has_limit || containers.iter().all(|it| it.resources.limits.contains_key(usual.resource)) {
+                resources["limits"][usual.resource] = json!(limit);
+            }
+        }
+        resources
+    }
+}
+
+/// A request that is left out equals its limit.
+fn is_guaranteed(Container { resources, .. }: &Container) -> bool {
+    USUAL.iter().all(|usual| {
+        let read = |quantities: &Quantities| amount(quantities.get(usual.resource)?.to_string().trim_matches('"'));
+        read(&resources.limits).is_some_and(|limit| read(&resources.requests).is_none_or(|request| request == limit))
+    })
+}
+
+fn quantity(text: &str) -> Result<String> {
+    let is_valid = amount(text.trim()).is_some_and(|amount| amount > 0);
+    is_valid.then(|| text.trim().into()).context("takes a quantity such as 250m or 256Mi")
+}
+
+/// In thousandths.
+fn amount(quantity: &str) -> Option<u64> {
+    let number = quantity.trim_end_matches(char::is_alphabetic);
+    let power =
+        |base: f64, units: [&str; 4], unit| Some(base.powi(units.iter().position(|it| *it == unit)? as i32 + 1));
+    let factor = match &quantity[number.len()..] {
+        "m" => 0.001,
+        "" => 1.0,
+        unit => power(1000.0, ["k", "M", "G", "T"], unit).or(power(1024.0, ["Ki", "Mi", "Gi", "Ti"], unit))?,
+    };
+    Some((number.parse::<f64>().ok()? * factor * 1000.0).round() as u64)
+}

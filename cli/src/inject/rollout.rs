@@ -1,0 +1,36 @@
+//! How a workload is rolled out and scaled, as far as the sidecar bears on it.
+
+use lameduck_cli::json::{list, text};
+use lameduck_cli::plan::Plan;
+use serde_json::{Value, json};
+
+use super::inventory::{Inventory, title};
+use super::workload::Workload;
+
+/// Otherwise a rollout ends every warm pod while the new ones are still cold.
+pub fn wait_for_warmup(workload: &mut Workload, plan: &Plan) {
+    let seconds = plan.config.warmup.as_ref().map_or(0, |warmup| warmup.duration.0.div_ceil(1000));
+    if workload.spec()["minReadySeconds"].as_u64().unwrap_or(0) < seconds {
+        workload.set_in_spec("minReadySeconds", json!(seconds));
+    }
+}
+
+pub fn warn_of_scaling(workload: &mut Workload, inventory: &Inventory, app: &str) {
+    let autoscalers = inventory.autoscalers(&workload.kind, &workload.name);
+    if autoscalers.is_empty() && workload.spec()["replicas"] == 1 {
+        workload.warnings.push("it has one replica, so callers fail while its app restarts; run two".into());
+    }
+    for autoscaler in autoscalers.into_iter().filter(|it| counts_whole_pod(&it["spec"])) {
+        workload.warnings.push(format!(
+            "{} measures the whole pod, which now has the sidecar's requests and use; give it a metric of the type \
+             ContainerResource for the container {app}",
+            title(autoscaler)
+        ));
+    }
+}
+
+/// With no metric, it goes by the pod's CPU.
+fn counts_whole_pod(spec: &Value) -> bool {
+    let metrics = list(&spec["metrics"]);
+    metrics.is_empty() || metrics.iter().any(|metric| text(&metric["type"]) == "Resource")
+}

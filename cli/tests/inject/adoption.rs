@@ -1,0 +1,173 @@
+//! What a workload relied on before it got the sidecar still holds.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn with_variables(variables: &[(&str, &str)]) -> Value {
+    let entries: Vec<_> = variables.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect();
+    deployment_of(json!({ "env": entries }))
+}
+
+fn named(name: &str, object: Value) -> Value {
+    with(object, json!({ "metadata": { "name": name } }))
+}
+
+fn http_service() -> Value {
+    service(json!([{ "port": 80, "targetPort": "http" }]))
+}
+
+#[test]
+fn a_spring_app_stays_where_its_callers_look() {
+    let input = [with_variables(&[
+        ("SPRING_APPLICATION_NAME", "checkout"),
+        ("spring.cloud.nacos.discovery.namespace", "prod"),
+        ("SPRING_CLOUD_NACOS_DISCOVERY_GROUP", "SHOP"),
+    ])];
+    let entry = |flags: &str| {
+        let output = injected(flags, &input).remove(0);
+        (setting(&output, "service"), setting(&output, "registry"))
+    };
+    let section = json!({ "url": "nacos://nacos", "namespace": "prod", "group": "SHOP" });
+    assert_eq!(entry(NACOS), (json!("checkout"), section));
+    let section = json!({ "url": "nacos://nacos?namespace=dev", "group": "SHOP" });
+    assert_eq!(entry(&format!("{NACOS}?namespace=dev --service own")), (json!("own"), section));
+    assert_eq!(entry(&format!("{IMAGE} --registry consul://consul")).1, json!({ "url": "consul://consul" }));
+}
+
+#[test]
+fn a_name_that_only_the_pod_knows_is_left_to_it() {
+    let name =
+        json!({ "name": "SPRING_APPLICATION_NAME", "valueFrom": { "configMapKeyRef": { "name": "a", "key": "b" } } });
+    let output = &injected(NACOS, &[deployment_of(json!({ "env": [name] }))])[0];
+    assert_eq!((setting(output, "service"), &sidecar(output)["env"][0]), (json!("${SPRING_APPLICATION_NAME}"), &name));
+    let output = &injected(NACOS, &[deployment_of(json!({ "envFrom": [{ "configMapRef": { "name": "a" } }] }))])[0];
+    assert_eq!(setting(output, "service"), "${SPRING_APPLICATION_NAME:orders}");
+}
+
+#[test]
+fn a_spring_app_whose_name_is_in_its_jar_is_refused_until_it_is_named() {
+    let input = [with_variables(&[("SPRING_PROFILES_ACTIVE", "prod")])];
+    assert_refused(NACOS, &input, "give its spring.application.name as --service");
+    assert_eq!(setting(&injected(&format!("{NACOS} --service a"), &input)[0], "service"), "a");
+    assert_eq!(setting(&injected(IMAGE, &input)[0], "service"), "orders");
+}
+
+#[test]
+fn a_rollout_of_argo_relays_only_to_the_approved_version() {
+    for strategy in [
+        json!({ "blueGreen": { "activeService": "live", "previewService": "next" } }),
+        json!({ "canary": { "stableService": "live", "canaryService": "next" } }),
+        json!({ "canary": { "canaryService": "next" } }),
+    ] {
+        let rollout = with(plain(), json!({ "kind": "Rollout", "spec": { "strategy": strategy } }));
+        let output = injected(IMAGE, &[rollout, named("next", http_service()), named("live", http_service())]);
+        assert_eq!(setting(&output[0], "siblings"), "live:80");
+    }
+}
+
+#[test]
+fn the_pod_keeps_its_limits_and_its_class() {
+    let fitted = |flags: &str, resources: Value| {
+        sidecar(&injected(&format!("{IMAGE} {flags}"), &[deployment_of(json!({ "resources": resources }))])[0])["resources"].clone()
+    };
+    let (usual, limits) = (json!({ "cpu": "100m", "memory": "128Mi" }), json!({ "cpu": 1, "memory": "1Gi" }));
+    assert_eq!(fitted("", json!({})), json!({ "requests": usual }));
+    assert_eq!(
+        fitted("", json!({ "limits": { "memory": "1Gi" } })),
+        json!({ "requests": usual, "limits": { "memory": "256Mi" } })
+    );
+    assert_eq!(
+        fitted("", json!({ "requests": { "cpu": "200m" }, "limits": limits })),
+        json!({ "requests": usual, "limits": { "cpu": "1", "memory": "256Mi" } })
+    );
+    let guaranteed = json!({ "requests": { "cpu": "1000m", "memory": "1024Mi" }, "limits": limits });
+    for (flags, cpu) in [("", "500m"), ("--sidecar-cpu 2", "2")] {
+        let both = json!({ "cpu": cpu, "memory": "256Mi" });
+        assert_eq!(fitted(flags, guaranteed.clone()), json!({ "requests": both, "limits": both }));
+    }
+    assert!(String::from_utf8(run("--sidecar-memory 1GB", "").stderr).unwrap().contains("such as 250m or 256Mi"));
+}
+
+#[test]
+fn the_sidecar_names_a_user_only_in_a_pod_of_root() {
+    let user = |pod: Value| sidecar(&injected(IMAGE, &[deployment(pod)])[0])["securityContext"]["runAsUser"].clone();
+    assert_eq!(user(json!({})), Value::Null);
+    assert_eq!(user(json!({ "securityContext": { "runAsUser": 0 } })), 65532);
+}
+
+#[test]
+fn the_sidecars_volume_does_not_keep_a_node_from_being_removed() {
+    let key = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+    for (own, all) in [(Value::Null, "lameduck"), (json!("cache"), "cache,lameduck")] {
+        let input = with(plain(), json!({ "spec": { "template": { "metadata": { "annotations": { key: own } } } } }));
+        assert_eq!(injected(IMAGE, &[input])[0]["spec"]["template"]["metadata"]["annotations"][key], all);
+    }
+}
+
+#[test]
+fn an_autoscaler_of_the_whole_pod_and_a_lone_replica_get_a_warning() {
+    let lone = with(plain(), json!({ "spec": { "replicas": 1 } }));
+    assert!(warnings(NACOS, std::slice::from_ref(&lone)).contains("one replica"));
+    let said = |kind: &str| {
+        let spec =
+            json!({ "scaleTargetRef": { "kind": "Deployment", "name": "orders" }, "metrics": [{ "type": kind }] });
+        warnings(NACOS, &[lone.clone(), named("scale", json!({ "kind": "HorizontalPodAutoscaler", "spec": spec }))])
+    };
+    assert!(said("Resource").contains("HorizontalPodAutoscaler scale measures the whole pod"));
+    assert_eq!(said("ContainerResource"), "");
+}
+
+#[test]
+fn a_policy_that_blocks_relay_gets_a_warning_with_a_rule_that_ends_it() {
+    let gateway = json!([{ "podSelector": { "matchLabels": { "app": "gateway" } } }]);
+    for (direction, spec) in [
+        ("ingress", json!({ "ingress": [{ "from": gateway }] })),
+        ("ingress", json!({ "podSelector": {} })),
+        ("egress", json!({ "policyTypes": ["Egress"], "egress": [{ "ports": [{ "port": 53 }] }] })),
+    ] {
+        let policy = |spec: &Value| named("strict", json!({ "kind": "NetworkPolicy", "spec": spec }));
+        let said = warnings(NACOS, &[plain(), policy(&spec)]);
+        let rule: Value =
+            serde_json::from_str(said.split_once(&format!("add this {direction} rule: ")).unwrap().1).unwrap();
+        assert_eq!(warnings(NACOS, &[plain(), policy(&with(spec.clone(), json!({ direction: [rule] })))]), "");
+        assert_eq!(warnings(&format!("{NACOS} --no-relay"), &[plain(), policy(&spec)]), "");
+    }
+}
+
+#[test]
+fn without_a_registry_an_ending_pod_outlasts_a_load_balancers_list() {
+    let drain = |flags: &str, workload: Value| setting(&injected(flags, &[workload, http_service()])[0], "drain");
+    assert_eq!(drain(IMAGE, plain()), json!({ "linger": "30s" }));
+    assert_eq!(drain(IMAGE, with(plain(), json!({ "kind": "StatefulSet" }))), json!({ "min_wait": "30s" }));
+    assert_eq!(drain(NACOS, plain()), Value::Null);
+}
+
+#[test]
+fn a_rollout_waits_for_each_pods_warm_up() {
+    for (own, seconds) in [(Value::Null, 90), (json!(120), 120)] {
+        let input = with(plain(), json!({ "spec": { "minReadySeconds": own } }));
+        assert_eq!(
+            injected(&format!("{NACOS} --set warmup.duration=90s"), &[input])[0]["spec"]["minReadySeconds"],
+            seconds
+        );
+    }
+}
+
+#[test]
+fn the_probe_must_pass_for_as_long_as_the_kubelets() {
+    let input = deployment_of(json!({ "readinessProbe": { "successThreshold": 3, "periodSeconds": 5 } }));
+    assert_eq!(setting(&injected(IMAGE, &[input])[0], "readiness")["success_threshold"], 11);
+}
+
+#[test]
+fn every_workload_that_is_refused_is_named() {
+    let input = ["a", "b"].map(|name| named(name, deployment(json!({ "hostNetwork": true }))));
+    for name in ["a", "b"] {
+        assert_refused(
+            &format!("{IMAGE} --workload a --workload b"),
+            &input,
+            &format!("Deployment {name}: with hostNetwork"),
+        );
+    }
+}
