@@ -20,16 +20,22 @@ spec:
       labels:
         app: orders
         sidecar.istio.io/inject: "true"
-        lameduck/revision: aa25c40b1a
+        lameduck/revision: 818305e9fd
       annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: lameduck
         sidecar.istio.io/rewriteAppHTTPProbers: "true"
         sidecar.istio.io/componentLogLevel: wasm:info
         traffic.sidecar.istio.io/excludeInboundPorts: "9903"
-        lameduck/original: "{\"grace\":30,\"annotations\":[\"sidecar.istio.io/rewriteAppHTTPProbers\",\"sidecar.istio.io/componentLogLevel\",\"traffic.sidecar.istio.io/excludeInboundPorts\"],\"registers\":true}"
+        lameduck/original: "{\"grace\":30,\"annotations\":[\"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes\",\"sidecar.istio.io/rewriteAppHTTPProbers\",\"sidecar.istio.io/componentLogLevel\",\"traffic.sidecar.istio.io/excludeInboundPorts\"],\"registers\":true}"
     spec:
       containers:
       - name: app
         image: registry.example.com/orders:1.0.0
+        env:
+        - name: SPRING_APPLICATION_NAME
+          value: orders
+        - name: SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED
+          value: "false"
         ports:
         - name: http
           containerPort: 8080
@@ -62,11 +68,9 @@ spec:
         - name: lameduck
           mountPath: /.lameduck
           readOnly: true
-        env:
-        - name: SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED
-          value: "false"
       - name: istio-proxy
         image: auto
+        imagePullPolicy: IfNotPresent
         env:
         - name: LAMEDUCK_POD_IP
           valueFrom:
@@ -100,7 +104,6 @@ spec:
             memory: 128Mi
         securityContext:
           runAsNonRoot: true
-          runAsUser: 65532
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities:
@@ -148,11 +151,11 @@ spec:
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
 metadata:
-  name: orders-lameduck-gate-aa25c40b1a
+  name: orders-lameduck-gate-818305e9fd
   namespace: default
   labels:
     lameduck/workload: orders
-    lameduck/revision: aa25c40b1a
+    lameduck/revision: 818305e9fd
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -174,6 +177,7 @@ spec:
       cluster: lameduck_app
       path: /actuator/health/readiness
       failure_threshold: 20
+      status_only: true
     gate:
       starting: relay
       unready: relay
@@ -195,16 +199,16 @@ spec:
       port: 8080
   selector:
     matchLabels:
-      lameduck/revision: aa25c40b1a
+      lameduck/revision: 818305e9fd
 ---
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
 metadata:
-  name: orders-lameduck-control-aa25c40b1a
+  name: orders-lameduck-control-818305e9fd
   namespace: default
   labels:
     lameduck/workload: orders
-    lameduck/revision: aa25c40b1a
+    lameduck/revision: 818305e9fd
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -225,16 +229,16 @@ spec:
     role: control
   selector:
     matchLabels:
-      lameduck/revision: aa25c40b1a
+      lameduck/revision: 818305e9fd
 ---
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
 metadata:
-  name: orders-lameduck-proxy-aa25c40b1a
+  name: orders-lameduck-proxy-818305e9fd
   namespace: default
   labels:
     lameduck/workload: orders
-    lameduck/revision: aa25c40b1a
+    lameduck/revision: 818305e9fd
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -436,7 +440,7 @@ spec:
               use_remote_address: true
               route_config: {}
               http_filters:
-              - name: extensions.istio.io/wasmplugin/default.orders-lameduck-control-aa25c40b1a
+              - name: extensions.istio.io/wasmplugin/default.orders-lameduck-control-818305e9fd
                 config_discovery:
                   config_source:
                     ads: {}
@@ -470,7 +474,7 @@ spec:
               use_remote_address: true
               route_config: {}
               http_filters:
-              - name: extensions.istio.io/trafficextension/default.orders-lameduck-control-aa25c40b1a~istio-translated-wasmplugin
+              - name: extensions.istio.io/trafficextension/default.orders-lameduck-control-818305e9fd~istio-translated-wasmplugin
                 config_discovery:
                   config_source:
                     ads: {}
@@ -515,4 +519,4 @@ spec:
                   suppress_envoy_headers: true
   workloadSelector:
     labels:
-      lameduck/revision: aa25c40b1a
+      lameduck/revision: 818305e9fd

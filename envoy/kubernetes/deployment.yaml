@@ -20,14 +20,20 @@ spec:
       labels:
         app: orders
       annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: lameduck
         prometheus.io/scrape: "true"
         prometheus.io/port: "9903"
         prometheus.io/path: /metrics
-        lameduck/original: "{\"grace\":30,\"ports\":{\"15080\":8080},\"annotations\":[\"prometheus.io/scrape\",\"prometheus.io/port\",\"prometheus.io/path\"],\"registers\":true}"
+        lameduck/original: "{\"grace\":30,\"ports\":{\"15080\":8080},\"annotations\":[\"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes\",\"prometheus.io/scrape\",\"prometheus.io/port\",\"prometheus.io/path\"],\"registers\":true}"
     spec:
       containers:
       - name: app
         image: registry.example.com/orders:1.0.0
+        env:
+        - name: SPRING_APPLICATION_NAME
+          value: orders
+        - name: SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED
+          value: "false"
         ports:
         - name: http
           containerPort: 15080
@@ -60,9 +66,6 @@ spec:
         - name: lameduck
           mountPath: /.lameduck
           readOnly: true
-        env:
-        - name: SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED
-          value: "false"
       initContainers:
       - name: lameduck
         image: registry.example.com/lameduck-sidecar:0.3.0
@@ -72,7 +75,6 @@ spec:
             memory: 128Mi
         securityContext:
           runAsNonRoot: true
-          runAsUser: 65532
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities:
@@ -100,7 +102,7 @@ spec:
         - --set=metrics_port=9903
         - --set=ip=${LAMEDUCK_POD_IP}
         - --set=ready=/actuator/health/readiness
-        - --set=readiness={"failure_threshold":20}
+        - --set=readiness={"failure_threshold":20,"status_only":true}
         - --set=gate={"stall_timeout":"2m"}
         ports:
         - name: lameduck-stats

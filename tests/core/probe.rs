@@ -130,7 +130,9 @@ fn any_answer_passes_an_app_without_a_health_page_but_not_one_that_fails() {
 
 #[test]
 fn status_only_passes_what_the_kubelet_does() {
-    for (answer, passes) in [(reply(302, ""), true), (reply(200, r#"{"status":"DOWN"}"#), true), (reply(401, ""), false)] {
+    for (answer, passes) in
+        [(reply(302, ""), true), (reply(200, r#"{"status":"DOWN"}"#), true), (reply(401, ""), false)]
+    {
         assert_eq!(verdict_on(json!({ "status_only": true }), answer).is_none(), passes);
     }
 }

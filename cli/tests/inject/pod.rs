@@ -79,7 +79,10 @@ fn the_probe_is_the_apps_own() {
     let get = json!({ "port": 8080, "httpHeaders": headers });
     let patient = json!({ "httpGet": get, "periodSeconds": 5, "failureThreshold": 4, "timeoutSeconds": 8 });
     let headers = json!({ "host": "shop", "authorization": "Basic eDp5" });
-    assert_eq!(asks(patient).1, json!({ "failure_threshold": 15, "status_only": true, "timeout": "8s", "headers": headers }));
+    assert_eq!(
+        asks(patient).1,
+        json!({ "failure_threshold": 15, "status_only": true, "timeout": "8s", "headers": headers })
+    );
 }
 
 #[test]
