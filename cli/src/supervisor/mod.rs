@@ -63,6 +63,8 @@ pub struct Snapshot {
 pub struct Supervisor {
     instance: Instance,
     task: Task,
+    /// Orders that came while an app was starting, and when. Their clients may know before we do that it is callable.
+    postponed: Vec<(Client, Order, Millis)>,
     stop_asked_at: Option<Millis>,
     now: Millis,
 }
@@ -72,7 +74,7 @@ impl Supervisor {
     pub fn new(rules: Rules, release: Option<Release>, now: Millis) -> Self {
         let (proxy, apps) = (Proxy::starting(0, now), Default::default());
         let instance = Instance { rules, proxy, apps, serving: Side::First, release, crashes: 0 };
-        Self { instance, task: Task::Boot, stop_asked_at: None, now }
+        Self { instance, task: Task::Boot, postponed: Vec::new(), stop_asked_at: None, now }
     }
 
     /// For an Envoy and an app that run already.
@@ -104,8 +106,14 @@ impl Supervisor {
         let mut step = Step { now, actions: Vec::new() };
         self.take(event, &mut step);
         self.begin_stop_if_asked(&mut step);
-        while let Some(next) = self.advance(&mut step) {
-            self.switch_to(next);
+        self.advance_tasks(&mut step);
+        for (client, order, came_at) in std::mem::take(&mut self.postponed) {
+            if self.is_starting_unasked() && self.instance.proxy.may_have_news_since(came_at) {
+                self.postponed.push((client, order, came_at));
+            } else {
+                self.obey(Some(client), order, &mut step);
+                self.advance_tasks(&mut step);
+            }
         }
         // During a stop, a new Envoy would serve nobody.
         if !matches!(self.task, Task::Boot | Task::Stop(_)) {
@@ -129,10 +137,13 @@ impl Supervisor {
                 });
                 self.stop_asked_at = Some(step.now);
             }
-            (Event::Order(client, order), _) => {
-                if let Err(refusal) = self.take_order(client, order, step) {
-                    step.conclude(client, &Report::Refused(refusal.into()));
-                }
+            (Event::Order(Some(client), order @ (Order::Deploy { .. } | Order::Reload)), Task::Start(_)) => {
+                self.postponed.push((client, order, step.now));
+            }
+            (Event::Order(client, order), _) => self.obey(client, order, step),
+            (Event::ClientLeft(client), _) if self.postponed.iter().any(|order| order.0 == client) => {
+                self.postponed.retain(|order| order.0 != client);
+                step.tell([client], &Report::Failed("interrupted; nothing was changed".into()));
             }
             (Event::ClientLeft(client), Task::Deploy(deploy)) => deploy.on_client_left(client),
             (Event::ClientLeft(client), Task::Start(start)) => start.on_client_left(client, step),
@@ -148,6 +159,16 @@ impl Supervisor {
             (Event::OtherProxyEnded(how), Task::Reload(reload)) => reload.on_other_proxy_ended(&how),
             (Event::ReloadPrepared(result), Task::Reload(reload)) => reload.on_prepared(result),
             _ => {}
+        }
+    }
+
+    fn is_starting_unasked(&self) -> bool {
+        matches!(&self.task, Task::Start(start) if !start.is_awaited())
+    }
+
+    fn obey(&mut self, client: Option<Client>, order: Order, step: &mut Step) {
+        if let Err(refusal) = self.take_order(client, order, step) {
+            step.conclude(client, &Report::Refused(refusal.into()));
         }
     }
 
@@ -198,6 +219,12 @@ impl Supervisor {
             Task::Boot | Task::Rest | Task::Down(_) => {}
         }
         self.switch_to(Task::Stop(Stop::new(Some(asked_at))));
+    }
+
+    fn advance_tasks(&mut self, step: &mut Step) {
+        while let Some(next) = self.advance(step) {
+            self.switch_to(next);
+        }
     }
 
     /// Returns the next task, if this one has ended.

@@ -43,6 +43,8 @@ pub(super) struct Proxy {
     /// The status call in flight, and when it left.
     watch: Option<(Ticket, Millis)>,
     watch_due: Millis,
+    /// When the last status call left that has had its answer.
+    watched_at: Millis,
     /// When the first of the unanswered calls left, and their number.
     silence: Option<(Millis, u32)>,
 }
@@ -59,6 +61,7 @@ impl Proxy {
             command_due: 0,
             watch: None,
             watch_due: 0,
+            watched_at: 0,
             silence: None,
         }
     }
@@ -66,6 +69,10 @@ impl Proxy {
     /// The status, unless it is that of an Envoy that has ended.
     pub fn live_status(&self) -> Option<&Status> {
         self.status.as_ref().filter(|_| self.state == ProxyState::Up)
+    }
+
+    pub fn may_have_news_since(&self, moment: Millis) -> bool {
+        self.state == ProxyState::Up && self.watched_at <= moment
     }
 
     /// Makes the call, and has its result once that has come. Ask at each step until then: a new Envoy is called
@@ -90,7 +97,10 @@ impl Proxy {
         if let Some((_, sent_at)) = self.watch.take_if(|(watched, _)| *watched == ticket) {
             self.watch_due = now + if self.state == ProxyState::Up { BUSY_POLL } else { START_POLL };
             match result {
-                Ok(status) => self.take_status(*status),
+                Ok(status) => {
+                    self.watched_at = sent_at;
+                    self.take_status(*status);
+                }
                 Err(CallError::NoAnswer(_)) => self.silence.get_or_insert((sent_at, 0)).1 += 1,
                 Err(_) => self.silence = None,
             }

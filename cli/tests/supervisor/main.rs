@@ -130,6 +130,17 @@ fn a_deploy_that_fails_at_its_very_start_does_not_undo_the_one_before() {
 }
 
 #[test]
+fn a_deploy_that_comes_the_moment_that_the_first_app_serves_is_no_restart() {
+    for seed in 0..20 {
+        let mut world = World::new(rules(), seed);
+        while world.served().is_none() {
+            world.run(1);
+        }
+        assert_ends_with(&mut world, deploy("good", 2), r#"Done("deployed"#);
+    }
+}
+
+#[test]
 fn a_restart_that_another_overtakes_fails() {
     let mut world = serving(rules());
     let first = world.order(restart("hanging", 1));
