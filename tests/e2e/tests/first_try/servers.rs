@@ -51,9 +51,9 @@ impl<'a> Served<'a> {
         }
     }
 
-    fn is_replaced_and_stopped_under_gets_of(self, path: &str) {
+    fn replace_and_stop_under_gets_of(self, path: &str) {
         let url = format!("http://{}{path}", self.gate);
-        self.is_replaced_and_stopped_under(|| {
+        self.replace_and_stop_under(|| {
             let (client, url) = (Client::default(), url.clone());
             Box::new(move |_, _| {
                 let reply = client.send("GET", &url, &[], &[])?;
@@ -62,7 +62,7 @@ impl<'a> Served<'a> {
         });
     }
 
-    fn is_replaced_and_stopped_under(self, caller: impl Fn() -> Caller + Sync) {
+    fn replace_and_stop_under(self, caller: impl Fn() -> Caller + Sync) {
         let Self { scene, name, replacement, mut run, gate } = self;
         let load = scene.remote.run(|| Load::by([caller(), caller(), caller()], gate));
         load.wait_for_more(30);
@@ -96,7 +96,7 @@ fn django() {
             .ask(&format!("lameduck check --ready /admin/login/ --ready-host {THIS_MACHINE}"))
             .expect(0, "answers 200");
         served.answers_as_directly(&[("/", 200), ("/admin", 301), ("/missing", 404)]);
-        served.is_replaced_and_stopped_under_gets_of("/");
+        served.replace_and_stop_under_gets_of("/");
     });
 }
 
@@ -105,7 +105,7 @@ fn gunicorn() {
     in_scene(programs::python("python-servers"), |scene| {
         let served = Served::start(scene, "gunicorn");
         served.answers_as_directly(&[("/", 200)]);
-        served.is_replaced_and_stopped_under_gets_of("/work?id=a&ms=30");
+        served.replace_and_stop_under_gets_of("/work?id=a&ms=30");
     });
 }
 
@@ -114,7 +114,7 @@ fn uvicorn() {
     in_scene(programs::python("python-servers"), |scene| {
         let served = Served::start(scene, "uvicorn");
         served.answers_as_directly(&[("/", 200)]);
-        served.is_replaced_and_stopped_under_gets_of("/work?id=a&ms=30");
+        served.replace_and_stop_under_gets_of("/work?id=a&ms=30");
     });
 }
 
@@ -125,7 +125,7 @@ fn sanic() {
         scene.write("shop.py", &format!("import sanic\napp = sanic.Sanic('shop')\n{route}\n"));
         let served = Served::start(scene, "Sanic");
         served.answers_as_directly(&[("/", 200), ("/missing", 404)]);
-        served.is_replaced_and_stopped_under_gets_of("/");
+        served.replace_and_stop_under_gets_of("/");
     });
 }
 
@@ -137,7 +137,7 @@ fn express() {
         let served = Served::start(scene, "Express");
         served.answers_as_directly(&[("/", 200), ("/missing", 404)]);
         scene.ask("lameduck deploy").expect(1, "use `lameduck restart`");
-        served.is_replaced_and_stopped_under_gets_of("/");
+        served.replace_and_stop_under_gets_of("/");
     });
 }
 
@@ -152,7 +152,7 @@ fn nginx() {
         let served = Served::start(scene, "nginx");
         served.answers_as_directly(&[("/docs/", 200), ("/docs", 301), ("/private/", 403)]);
         http::get("http://127.0.0.1:8080/private/").expect_status(200);
-        served.is_replaced_and_stopped_under_gets_of("/docs/");
+        served.replace_and_stop_under_gets_of("/docs/");
     });
 }
 
@@ -163,7 +163,7 @@ fn tomcat() {
         let served = Served::start(scene, "Tomcat");
         served.answers_as_directly(&[("/tomcat.css", 200), ("/examples/", 403), ("/manager/html", 403)]);
         http::get(&format!("http://127.0.0.1:{}/examples/", served.gate.port())).expect_status(200);
-        served.is_replaced_and_stopped_under_gets_of("/tomcat.css");
+        served.replace_and_stop_under_gets_of("/tomcat.css");
     });
 }
 
@@ -173,7 +173,7 @@ fn prometheus() {
         scene.write("prometheus.yml", "");
         let served = Served::start(scene, "Prometheus");
         served.answers_as_directly(&[("/-/ready", 200), ("/", 302), ("/api/v1/status/buildinfo", 200)]);
-        served.is_replaced_and_stopped_under_gets_of("/api/v1/query?query=1");
+        served.replace_and_stop_under_gets_of("/api/v1/query?query=1");
     });
 }
 
@@ -185,7 +185,7 @@ fn grpc() {
         for to in [served.direct(), gate] {
             assert_eq!(scene.remote.run(|| caller(to)("a", Duration::ZERO)), Ok(()));
         }
-        served.is_replaced_and_stopped_under(|| caller(gate));
+        served.replace_and_stop_under(|| caller(gate));
     });
 }
 
@@ -200,6 +200,6 @@ fn spring_boot_without_the_actuator() {
         let url = format!("http://{}/link", served.gate);
         let behind_tls = scene.remote.run(|| http::send("GET", &url, &[("x-forwarded-proto", "https")], &[]));
         assert_eq!(behind_tls.unwrap().text(), format!("https://{THIS_MACHINE}/link"));
-        served.is_replaced_and_stopped_under_gets_of("/");
+        served.replace_and_stop_under_gets_of("/");
     });
 }
