@@ -176,7 +176,8 @@ fn stop_can_wait_until_the_proxy_may_stop() {
 
     drop(held);
     sidecar.envoy.process.wait();
-    assert_ends(stop, 0, "draining, for at most 124 s");
+    assert!(stop.log().contains("draining, for at most 124 s"));
+    assert_ends(stop, 1, r#"callers lost requests: "refused":0,"cut":0,"gave_up":1"#);
 }
 
 #[test]
