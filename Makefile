@@ -65,7 +65,7 @@ test-e2e: build traps
 test-all: export SIDECAR_BASE = none
 test-all: test test-chaos dist ## Also Eureka, Consul, Spring callers, the deploy recipes and the oldest Envoy
 	@$(CARGO) build --locked --package e2e --example clock_preload
-	@$(E2E) --test run --test first_try --test peers --test registries --test gateway --test deploy --test clock --test compatibility
+	@$(E2E) --test run --test first_try --test peers --test registries --test gateway --test bounds --test deploy --test clock --test compatibility
 	@oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest" && $(E2E) --test filter --test relay
 
 test-chaos: build ## Relay and a gateway under random faults (LAMEDUCK_SEED, LAMEDUCK_CHAOS_FOR=20m)

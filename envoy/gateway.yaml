@@ -16,6 +16,8 @@ static_resources:
     - {description: TCP_KEEPIDLE, level: 6, name: 4, int_value: 40}
     - {description: TCP_KEEPINTVL, level: 6, name: 5, int_value: 10}
     - {description: TCP_KEEPCNT, level: 6, name: 6, int_value: 6}
+    per_connection_buffer_limit_bytes: 32768
+    max_connections_to_accept_per_socket_event: 4
     filter_chains:
     - filters:
       - name: envoy.filters.network.http_connection_manager
@@ -27,6 +29,8 @@ static_resources:
           common_http_protocol_options: {max_headers_count: 10000}
           http2_protocol_options:
             max_concurrent_streams: 2147483647
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
             connection_keepalive: {interval: 45s, interval_jitter: {value: 0}, timeout: 60s}
           http_protocol_options:
             accept_http_10: true
@@ -49,11 +53,34 @@ static_resources:
           generate_request_id: false
           forward_client_cert_details: ALWAYS_FORWARD_ONLY
           route_config:
-            request_headers_to_remove: [x-lameduck-refused, x-lameduck-scheme]
+            request_headers_to_remove:
+            - x-lameduck-peer
+            - x-lameduck-scheme
+            - x-lameduck-relay
+            - x-lameduck-waiting
+            - x-lameduck-relayed
+            - x-lameduck-service
+            - x-lameduck-identify
+            - x-lameduck-app
+            - x-lameduck-refused
+            - x-lameduck-hop-refused
+            - x-lameduck-called
+            - x-lameduck-scheme
             request_headers_to_add:
             - header:
                 key: x-forwarded-for
                 value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
+            response_headers_to_remove:
+            - x-lameduck-peer
+            - x-lameduck-scheme
+            - x-lameduck-relay
+            - x-lameduck-waiting
+            - x-lameduck-relayed
+            - x-lameduck-service
+            - x-lameduck-identify
+            - x-lameduck-app
+            - x-lameduck-hop-refused
+            - x-envoy-immediate-health-check-fail
             virtual_hosts:
             - name: services
               domains: ["*"]
@@ -67,7 +94,7 @@ static_resources:
                 retriable_headers: [{name: x-lameduck-refused, present_match: true}]
                 num_retries: 12
                 retry_back_off: {base_interval: 0.01s, max_interval: 0.5s}
-                host_selection_retry_max_attempts: 5
+                host_selection_retry_max_attempts: 50
                 retry_host_predicate:
                 - name: envoy.retry_host_predicates.previous_hosts
                   typed_config:
@@ -112,6 +139,7 @@ static_resources:
     # Envoy polls this listener of its own for each service's instances. A poll is held until they change.
     name: discovery
     address: {socket_address: {address: "127.0.0.1", port_value: 9902}}
+    bypass_overload_manager: true
     filter_chains:
     - filters:
       - name: envoy.filters.network.http_connection_manager
@@ -216,12 +244,14 @@ static_resources:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
         "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
         common_http_protocol_options:
-          max_connection_duration: 1s
+          max_connection_duration: 10s
           max_headers_count: 10000
           max_response_headers_kb: 1024
           idle_timeout: 0.4s
         use_downstream_protocol_config:
-          http2_protocol_options: {}
+          http2_protocol_options:
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
           http_protocol_options:
             enable_trailers: true
             header_key_format:
@@ -242,6 +272,7 @@ static_resources:
         - name: envoy.filters.http.upstream_codec
           typed_config:
             "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
+    per_connection_buffer_limit_bytes: 32768
   -
     # The instances of the service that has this name in the registry.
     name: payments
@@ -298,12 +329,14 @@ static_resources:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
         "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
         common_http_protocol_options:
-          max_connection_duration: 1s
+          max_connection_duration: 10s
           max_headers_count: 10000
           max_response_headers_kb: 1024
           idle_timeout: 0.4s
         use_downstream_protocol_config:
-          http2_protocol_options: {}
+          http2_protocol_options:
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
           http_protocol_options:
             enable_trailers: true
             header_key_format:
@@ -324,6 +357,7 @@ static_resources:
         - name: envoy.filters.http.upstream_codec
           typed_config:
             "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
+    per_connection_buffer_limit_bytes: 32768
   -
     # Each service holds one poll, and the default limit is 1,024.
     name: discovery

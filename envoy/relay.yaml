@@ -14,6 +14,7 @@ bootstrap_extensions:
 - name: envoy.bootstrap.internal_listener
   typed_config:
     "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
+    buffer_size_kb: 32
 admin: {address: {pipe: {path: /dev/shm/lameduck-admin-9902, mode: 384}}}
 static_resources:
   listeners:
@@ -26,7 +27,8 @@ static_resources:
     - {description: TCP_KEEPIDLE, level: 6, name: 4, int_value: 40}
     - {description: TCP_KEEPINTVL, level: 6, name: 5, int_value: 10}
     - {description: TCP_KEEPCNT, level: 6, name: 6, int_value: 6}
-    per_connection_buffer_limit_bytes: 65536
+    per_connection_buffer_limit_bytes: 32768
+    max_connections_to_accept_per_socket_event: 4
     filter_chains:
     - filters:
       - name: envoy.filters.network.http_connection_manager
@@ -38,6 +40,8 @@ static_resources:
           common_http_protocol_options: {max_headers_count: 10000}
           http2_protocol_options:
             max_concurrent_streams: 2147483647
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
             connection_keepalive: {interval: 45s, interval_jitter: {value: 0}, timeout: 60s}
           http_protocol_options:
             accept_http_10: true
@@ -69,27 +73,38 @@ static_resources:
                     key: x-lameduck-peer
                     value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%%REQ(x-lameduck-relayed)%%REQ(x-lameduck-service)%"
                   append_action: OVERWRITE_IF_EXISTS_OR_ADD
-              - {remove: x-lameduck-refused}
-              - {remove: x-lameduck-hop-refused}
-              - {remove: x-lameduck-app}
+              - {remove: x-lameduck-scheme}
               - {remove: x-lameduck-relay}
               - {remove: x-lameduck-waiting}
+              - {remove: x-lameduck-app}
+              - {remove: x-lameduck-refused}
+              - {remove: x-lameduck-hop-refused}
+              - {remove: x-lameduck-called}
               - append:
                   header: {key: x-lameduck-scheme, value: "%REQ(x-forwarded-proto)%"}
                   append_action: OVERWRITE_IF_EXISTS_OR_ADD
-          local_reply_config:
-            mappers:
-            - filter: {response_flag_filter: {flags: [UF, UH]}}
-              headers_to_add:
-              - {header: {key: x-lameduck-refused, value: unreachable}}
-              - {header: {key: retry-after, value: "1"}}
           route_config:
-            request_headers_to_remove: [x-lameduck-relay, x-lameduck-service, x-lameduck-app, x-lameduck-scheme]
+            request_headers_to_remove:
+            - x-lameduck-service
+            - x-lameduck-identify
+            - x-lameduck-app
+            - x-lameduck-relay
+            - x-lameduck-scheme
+            response_headers_to_remove:
+            - x-lameduck-peer
+            - x-lameduck-scheme
+            - x-lameduck-relay
+            - x-lameduck-waiting
+            - x-lameduck-relayed
+            - x-lameduck-service
+            - x-lameduck-identify
+            - x-lameduck-app
+            - x-lameduck-hop-refused
+            - x-envoy-immediate-health-check-fail
             virtual_hosts:
             - name: app
               domains: ["*"]
-              request_body_buffer_limit: 1048576
-              response_headers_to_remove: [x-lameduck-hop-refused]
+              request_body_buffer_limit: 262144
               routes:
               - match:
                   prefix: /
@@ -105,17 +120,25 @@ static_resources:
                 response_headers_to_add: [{header: {key: x-lameduck-refused, value: misdirected}}]
                 direct_response: {status: 503, body: {inline_string: "another service has this address now\n"}}
               - match:
-                  prefix: /
+                  path: /
                   headers:
-                  - {name: x-lameduck-identify, present_match: true}
+                  - {name: x-lameduck-relayed, string_match: {exact: check}}
                   - {name: ":method", string_match: {exact: OPTIONS}}
+                  - {name: x-lameduck-identify, string_match: {exact: open}}
+                direct_response: {status: 200, body: {inline_string: lameduck-sidecar}}
+              - match:
+                  path: /
+                  headers:
+                  - {name: x-lameduck-relayed, string_match: {exact: check}}
+                  - {name: ":method", string_match: {exact: OPTIONS}}
+                  - {name: x-lameduck-identify, string_match: {exact: "1"}}
+                direct_response: {status: 200, body: {inline_string: lameduck-sidecar}}
                 typed_per_filter_config:
                   lameduck:
                     "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig
                     disabled: true
-                direct_response: {status: 200, body: {inline_string: lameduck-sidecar}}
               - match:
-                  prefix: /
+                  path: /
                   headers:
                   - {name: x-lameduck-relayed, string_match: {exact: check}}
                   - {name: ":method", string_match: {exact: OPTIONS}}
@@ -147,8 +170,43 @@ static_resources:
                 response_headers_to_add:
                 - header: {key: x-lameduck-called, value: "%RESP(location):1%"}
                   append_action: ADD_IF_ABSENT
-              - match: {prefix: /, headers: [{name: x-lameduck-relay, present_match: true}]}
+              - match:
+                  prefix: /
+                  headers:
+                  - name: x-lameduck-relay
+                    string_match: {contains: "keep=whole", ignore_case: true}
+                request_headers_to_add:
+                - header:
+                    key: x-forwarded-for
+                    value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
+                - {header: {key: x-lameduck-waiting, value: "%REQ(x-lameduck-relay)%"}}
+                route:
+                  cluster: second_look
+                  timeout: 0s
+                  retry_policy:
+                    retry_on: retriable-headers
+                    retriable_headers: [{name: x-lameduck-hop-refused, present_match: true}]
+                    num_retries: 10000
+                    retry_back_off: {base_interval: 0.001s, max_interval: 0.02s}
                 request_body_buffer_limit: 16777216
+                response_headers_to_add:
+                - header: {key: x-lameduck-called, value: "%RESP(location):1%"}
+                  append_action: ADD_IF_ABSENT
+              - match:
+                  prefix: /
+                  headers:
+                  - name: x-lameduck-relay
+                    string_match: {contains: "keep=nothing", ignore_case: true}
+                request_headers_to_add:
+                - header:
+                    key: x-forwarded-for
+                    value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
+                - {header: {key: x-lameduck-waiting, value: "%REQ(x-lameduck-relay)%"}}
+                route: {cluster: second_look, timeout: 0s}
+                response_headers_to_add:
+                - header: {key: x-lameduck-called, value: "%RESP(location):1%"}
+                  append_action: ADD_IF_ABSENT
+              - match: {prefix: /, headers: [{name: x-lameduck-relay, present_match: true}]}
                 request_headers_to_add:
                 - header:
                     key: x-forwarded-for
@@ -168,6 +226,12 @@ static_resources:
               - match:
                   prefix: /actuator/
                   headers:
+                  - name: ":path"
+                    string_match: {contains: "..", ignore_case: true}
+                    invert_match: true
+                  - name: ":path"
+                    string_match: {contains: "%2e", ignore_case: true}
+                    invert_match: true
                   - name: x-lameduck-peer
                     string_match: {safe_regex: {regex: "127\\.0\\.0\\.1|::1"}}
                 typed_per_filter_config:
@@ -182,7 +246,15 @@ static_resources:
                   append_action: ADD_IF_ABSENT
                 response_headers_to_remove: [x-lameduck-refused]
                 route: {cluster: app, timeout: 0s}
-              - match: {prefix: /actuator/}
+              - match:
+                  prefix: /actuator/
+                  headers:
+                  - name: ":path"
+                    string_match: {contains: "..", ignore_case: true}
+                    invert_match: true
+                  - name: ":path"
+                    string_match: {contains: "%2e", ignore_case: true}
+                    invert_match: true
                 typed_per_filter_config:
                   lameduck:
                     "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig
@@ -194,6 +266,33 @@ static_resources:
                     value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
                 response_headers_to_remove: [x-lameduck-refused]
                 route: {cluster: app_remote, timeout: 0s}
+              - match:
+                  headers:
+                  - name: x-lameduck-peer
+                    string_match: {safe_regex: {regex: "127\\.0\\.0\\.1|::1"}}
+                  path: /metrics
+                request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed]
+                request_headers_to_add:
+                - header:
+                    key: x-forwarded-for
+                    value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
+                  append_action: ADD_IF_ABSENT
+                response_headers_to_remove: [x-lameduck-refused]
+                route: {cluster: app, timeout: 0s}
+                response_headers_to_add:
+                - header: {key: x-lameduck-called, value: "%RESP(location):1%"}
+                  append_action: ADD_IF_ABSENT
+              - match: {path: /metrics}
+                request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed]
+                request_headers_to_add:
+                - header:
+                    key: x-forwarded-for
+                    value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
+                response_headers_to_remove: [x-lameduck-refused]
+                route: {cluster: app_remote, timeout: 0s}
+                response_headers_to_add:
+                - header: {key: x-lameduck-called, value: "%RESP(location):1%"}
+                  append_action: ADD_IF_ABSENT
               - match: {prefix: /, headers: [{name: x-lameduck-relayed, present_match: true}]}
                 request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed]
                 request_headers_to_add:
@@ -265,6 +364,12 @@ static_resources:
               response_headers_to_add:
               - header: {key: x-lameduck-called, value: "%REQ(:authority)%"}
                 append_action: OVERWRITE_IF_EXISTS
+          local_reply_config:
+            mappers:
+            - filter: {response_flag_filter: {flags: [UF, UH]}}
+              headers_to_add:
+              - {header: {key: x-lameduck-refused, value: unreachable}}
+              - {header: {key: retry-after, value: "1"}}
           http_filters:
           - name: lameduck
             typed_config:
@@ -286,7 +391,7 @@ static_resources:
                       grpc_cluster: grpc_127_0_0_1_8081
                       path: [/actuator/health/readiness, /actuator/health]
                       cluster: app
-                    gate: {starting: relay, unready: relay, draining: relay}
+                    gate: {starting: relay, unready: relay, draining: relay, max_stalled: 7509}
                     drain: {wait_with_sibling: 0s}
                     hooks:
                       leaving: [{cluster: admin, path: /healthcheck/fail, timeout: 1s}]
@@ -299,7 +404,11 @@ static_resources:
                       ip: "${INSTANCE_IP}"
                       port: 8080
                       metadata: {lameduck_service: s1529ed0f44f78b3a}
-                    relay: {second_look: true, retry_buffer_mib: 16}
+                    relay:
+                      second_look: true
+                      retry_buffer_mib: 16
+                      retry_memory_mib: 44
+                      own_paths: [/actuator/]
           - name: envoy.filters.http.router
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -330,6 +439,8 @@ static_resources:
     name: hop
     internal_listener: {}
     drain_type: MODIFY_ONLY
+    per_connection_buffer_limit_bytes: 32768
+    bypass_overload_manager: true
     filter_chains:
     - filters:
       - name: envoy.filters.network.http_connection_manager
@@ -339,7 +450,10 @@ static_resources:
           stream_idle_timeout: 0s
           max_request_headers_kb: 1024
           common_http_protocol_options: {max_headers_count: 10000}
-          http2_protocol_options: {max_concurrent_streams: 2147483647}
+          http2_protocol_options:
+            max_concurrent_streams: 2147483647
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
           http_protocol_options:
             accept_http_10: true
             default_host_for_http_10: localhost
@@ -368,12 +482,17 @@ static_resources:
               - {header: {key: retry-after, value: "1"}}
               - {header: {key: x-lameduck-hop-refused, value: unreachable}}
           route_config:
+            request_headers_to_remove: [x-lameduck-waiting, x-lameduck-scheme]
             virtual_hosts:
             - name: siblings
               domains: ["*"]
-              request_body_buffer_limit: 16777216
               routes:
-              - match: {prefix: /}
+              - match:
+                  prefix: /
+                  headers:
+                  - name: x-lameduck-waiting
+                    string_match: {contains: "keep=whole", ignore_case: true}
+                request_body_buffer_limit: 16777216
                 request_headers_to_add:
                 - header: {key: x-lameduck-relayed, value: "1%REQ(x-lameduck-relayed)%"}
                   append_action: OVERWRITE_IF_EXISTS_OR_ADD
@@ -388,20 +507,77 @@ static_resources:
                     retriable_headers: [{name: x-lameduck-refused, present_match: true}]
                     num_retries: 4
                     retry_back_off: {base_interval: 0.002s, max_interval: 0.02s}
-                    host_selection_retry_max_attempts: 5
+                    host_selection_retry_max_attempts: 50
                     retry_host_predicate:
                     - name: envoy.retry_host_predicates.previous_hosts
                       typed_config:
                         "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-                    retry_priority:
-                      name: envoy.retry_priorities.previous_priorities
+                  hash_policy:
+                  - header:
+                      header_name: x-forwarded-for
+                      regex_rewrite: {pattern: {regex: "\\s*,.*"}, substitution: ""}
+              - match:
+                  prefix: /
+                  headers:
+                  - name: x-lameduck-waiting
+                    string_match: {contains: "keep=nothing", ignore_case: true}
+                request_body_buffer_limit: 262144
+                request_headers_to_add:
+                - header: {key: x-lameduck-relayed, value: "0%REQ(x-lameduck-relayed)%"}
+                  append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                response_headers_to_remove: [x-lameduck-hop-refused]
+                response_headers_to_add:
+                - {header: {key: x-lameduck-hop-refused, value: "%RESP(x-lameduck-refused)%"}}
+                route:
+                  cluster: siblings
+                  timeout: 0s
+                  retry_policy:
+                    retry_on: "connect-failure,refused-stream,reset-before-request,retriable-headers"
+                    retriable_headers: [{name: x-lameduck-refused, present_match: true}]
+                    num_retries: 4
+                    retry_back_off: {base_interval: 0.002s, max_interval: 0.02s}
+                    host_selection_retry_max_attempts: 50
+                    retry_host_predicate:
+                    - name: envoy.retry_host_predicates.previous_hosts
                       typed_config:
-                        "@type": type.googleapis.com/envoy.extensions.retry.priority.previous_priorities.v3.PreviousPrioritiesConfig
-                        update_frequency: 3
+                        "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+                  hash_policy:
+                  - header:
+                      header_name: x-forwarded-for
+                      regex_rewrite: {pattern: {regex: "\\s*,.*"}, substitution: ""}
+              - match: {prefix: /}
+                request_body_buffer_limit: 262144
+                request_headers_to_add:
+                - header: {key: x-lameduck-relayed, value: "1%REQ(x-lameduck-relayed)%"}
+                  append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                response_headers_to_remove: [x-lameduck-hop-refused]
+                response_headers_to_add:
+                - {header: {key: x-lameduck-hop-refused, value: "%RESP(x-lameduck-refused)%"}}
+                route:
+                  cluster: siblings
+                  timeout: 0s
+                  retry_policy:
+                    retry_on: "connect-failure,refused-stream,reset-before-request,retriable-headers"
+                    retriable_headers: [{name: x-lameduck-refused, present_match: true}]
+                    num_retries: 4
+                    retry_back_off: {base_interval: 0.002s, max_interval: 0.02s}
+                    host_selection_retry_max_attempts: 50
+                    retry_host_predicate:
+                    - name: envoy.retry_host_predicates.previous_hosts
+                      typed_config:
+                        "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+                  hash_policy:
+                  - header:
+                      header_name: x-forwarded-for
+                      regex_rewrite: {pattern: {regex: "\\s*,.*"}, substitution: ""}
               request_headers_to_remove: [x-forwarded-proto]
               request_headers_to_add: [{header: {key: x-forwarded-proto, value: "%REQ(x-lameduck-scheme)%"}}]
-            request_headers_to_remove: [x-lameduck-scheme]
           http_filters:
+          - name: envoy.filters.http.lua
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+              default_source_code:
+                inline_string: "-- Each worker keeps one ration of large bodies in 5 s. The others are sent once.\nlocal left, renewed = 0, 0\nfunction envoy_on_request(request)\n  local size = tonumber(request:headers():get(\"content-length\")) or 0\n  if size <= 262144 then return end\n  if math.abs(os.time() - renewed) >= 5 then left, renewed = 16777216, os.time() end\n  request:headers():replace(\"x-lameduck-waiting\", size <= left and \"keep=whole\" or \"keep=nothing\")\n  if size <= left then left = left - size end\nend\n"
           - name: envoy.filters.http.router
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -427,7 +603,8 @@ static_resources:
     name: second_look
     internal_listener: {}
     drain_type: MODIFY_ONLY
-    per_connection_buffer_limit_bytes: 16777216
+    per_connection_buffer_limit_bytes: 32768
+    bypass_overload_manager: true
     filter_chains:
     - filters:
       - name: envoy.filters.network.http_connection_manager
@@ -437,7 +614,10 @@ static_resources:
           stream_idle_timeout: 0s
           max_request_headers_kb: 1024
           common_http_protocol_options: {max_headers_count: 10000}
-          http2_protocol_options: {max_concurrent_streams: 2147483647}
+          http2_protocol_options:
+            max_concurrent_streams: 2147483647
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
           http_protocol_options:
             accept_http_10: true
             default_host_for_http_10: localhost
@@ -475,9 +655,14 @@ static_resources:
             virtual_hosts:
             - name: siblings_or_app
               domains: ["*"]
-              request_body_buffer_limit: 16777216
               routes:
-              - match: {prefix: /, headers: [{name: x-lameduck-relay, present_match: true}]}
+              - match:
+                  prefix: /
+                  headers:
+                  - {name: x-lameduck-relay, present_match: true}
+                  - name: x-lameduck-waiting
+                    string_match: {contains: "keep=whole", ignore_case: true}
+                request_body_buffer_limit: 16777216
                 request_headers_to_add:
                 - header: {key: x-lameduck-relayed, value: "1%REQ(x-lameduck-relayed)%"}
                   append_action: OVERWRITE_IF_EXISTS_OR_ADD
@@ -494,16 +679,74 @@ static_resources:
                     retriable_headers: [{name: x-lameduck-refused, present_match: true}]
                     num_retries: 4
                     retry_back_off: {base_interval: 0.002s, max_interval: 0.02s}
-                    host_selection_retry_max_attempts: 5
+                    host_selection_retry_max_attempts: 50
                     retry_host_predicate:
                     - name: envoy.retry_host_predicates.previous_hosts
                       typed_config:
                         "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-                    retry_priority:
-                      name: envoy.retry_priorities.previous_priorities
+                  hash_policy:
+                  - header:
+                      header_name: x-forwarded-for
+                      regex_rewrite: {pattern: {regex: "\\s*,.*"}, substitution: ""}
+              - match:
+                  prefix: /
+                  headers:
+                  - {name: x-lameduck-relay, present_match: true}
+                  - name: x-lameduck-waiting
+                    string_match: {contains: "keep=nothing", ignore_case: true}
+                request_body_buffer_limit: 262144
+                request_headers_to_add:
+                - header: {key: x-lameduck-relayed, value: "0%REQ(x-lameduck-relayed)%"}
+                  append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                response_headers_to_remove: [x-lameduck-hop-refused]
+                response_headers_to_add:
+                - {header: {key: x-lameduck-hop-refused, value: "%RESP(x-lameduck-refused)%"}}
+                - header: {key: x-lameduck-called, value: "%RESP(location):1%"}
+                  append_action: ADD_IF_ABSENT
+                route:
+                  cluster: siblings
+                  timeout: 0s
+                  retry_policy:
+                    retry_on: "connect-failure,refused-stream,reset-before-request,retriable-headers"
+                    retriable_headers: [{name: x-lameduck-refused, present_match: true}]
+                    num_retries: 4
+                    retry_back_off: {base_interval: 0.002s, max_interval: 0.02s}
+                    host_selection_retry_max_attempts: 50
+                    retry_host_predicate:
+                    - name: envoy.retry_host_predicates.previous_hosts
                       typed_config:
-                        "@type": type.googleapis.com/envoy.extensions.retry.priority.previous_priorities.v3.PreviousPrioritiesConfig
-                        update_frequency: 3
+                        "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+                  hash_policy:
+                  - header:
+                      header_name: x-forwarded-for
+                      regex_rewrite: {pattern: {regex: "\\s*,.*"}, substitution: ""}
+              - match: {prefix: /, headers: [{name: x-lameduck-relay, present_match: true}]}
+                request_body_buffer_limit: 262144
+                request_headers_to_add:
+                - header: {key: x-lameduck-relayed, value: "1%REQ(x-lameduck-relayed)%"}
+                  append_action: OVERWRITE_IF_EXISTS_OR_ADD
+                response_headers_to_remove: [x-lameduck-hop-refused]
+                response_headers_to_add:
+                - {header: {key: x-lameduck-hop-refused, value: "%RESP(x-lameduck-refused)%"}}
+                - header: {key: x-lameduck-called, value: "%RESP(location):1%"}
+                  append_action: ADD_IF_ABSENT
+                route:
+                  cluster: siblings
+                  timeout: 0s
+                  retry_policy:
+                    retry_on: "connect-failure,refused-stream,reset-before-request,retriable-headers"
+                    retriable_headers: [{name: x-lameduck-refused, present_match: true}]
+                    num_retries: 4
+                    retry_back_off: {base_interval: 0.002s, max_interval: 0.02s}
+                    host_selection_retry_max_attempts: 50
+                    retry_host_predicate:
+                    - name: envoy.retry_host_predicates.previous_hosts
+                      typed_config:
+                        "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+                  hash_policy:
+                  - header:
+                      header_name: x-forwarded-for
+                      regex_rewrite: {pattern: {regex: "\\s*,.*"}, substitution: ""}
               - match:
                   prefix: /
                   headers:
@@ -548,7 +791,7 @@ static_resources:
                       grpc_cluster: grpc_127_0_0_1_8081
                       path: [/actuator/health/readiness, /actuator/health]
                       cluster: app
-                    gate: {starting: relay, unready: relay, draining: relay}
+                    gate: {starting: relay, unready: relay, draining: relay, max_stalled: 7509}
                     drain: {wait_with_sibling: 0s}
                     hooks:
                       leaving: [{cluster: admin, path: /healthcheck/fail, timeout: 1s}]
@@ -561,7 +804,11 @@ static_resources:
                       ip: "${INSTANCE_IP}"
                       port: 8080
                       metadata: {lameduck_service: s1529ed0f44f78b3a}
-                    relay: {second_look: true, retry_buffer_mib: 16}
+                    relay:
+                      second_look: true
+                      retry_buffer_mib: 16
+                      retry_memory_mib: 44
+                      own_paths: [/actuator/]
           - name: envoy.filters.http.router
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -587,6 +834,7 @@ static_resources:
     name: control
     address: {socket_address: {address: "127.0.0.1", port_value: 9902}}
     drain_type: MODIFY_ONLY
+    bypass_overload_manager: true
     filter_chains:
     - filters:
       - name: envoy.filters.network.http_connection_manager
@@ -652,7 +900,9 @@ static_resources:
           max_headers_count: 10000
           max_response_headers_kb: 1024
         use_downstream_protocol_config:
-          http2_protocol_options: {}
+          http2_protocol_options:
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
           http_protocol_options:
             enable_trailers: true
             header_key_format:
@@ -666,6 +916,7 @@ static_resources:
       endpoints:
       - lb_endpoints:
         - endpoint: {address: {socket_address: {address: "127.0.0.1", port_value: 8081}}}
+    per_connection_buffer_limit_bytes: 32768
   -
     # The same app, which sees callers from other machines by the source address here, and not as local ones.
     name: app_remote
@@ -684,7 +935,9 @@ static_resources:
           max_headers_count: 10000
           max_response_headers_kb: 1024
         use_downstream_protocol_config:
-          http2_protocol_options: {}
+          http2_protocol_options:
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
           http_protocol_options:
             enable_trailers: true
             header_key_format:
@@ -698,6 +951,7 @@ static_resources:
       endpoints:
       - lb_endpoints:
         - endpoint: {address: {socket_address: {address: "127.0.0.1", port_value: 8081}}}
+    per_connection_buffer_limit_bytes: 32768
     upstream_bind_config:
       source_address: {address: "127.0.0.6", port_value: 0}
       socket_options: [{description: IP_BIND_ADDRESS_NO_PORT, level: 0, name: 24, int_value: 1}]
@@ -719,7 +973,9 @@ static_resources:
           max_headers_count: 10000
           max_response_headers_kb: 1024
         use_downstream_protocol_config:
-          http2_protocol_options: {}
+          http2_protocol_options:
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
           http_protocol_options:
             enable_trailers: true
             header_key_format:
@@ -751,6 +1007,7 @@ static_resources:
         lb_endpoints:
         - endpoint: {address: {envoy_internal_address: {server_listener_name: hop}}}
           metadata: {filter_metadata: {lameduck: {endpoint: hop}}}
+    per_connection_buffer_limit_bytes: 32768
   -
     # The same, for callers from other machines.
     name: app_remote_then_hop
@@ -769,7 +1026,9 @@ static_resources:
           max_headers_count: 10000
           max_response_headers_kb: 1024
         use_downstream_protocol_config:
-          http2_protocol_options: {}
+          http2_protocol_options:
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
           http_protocol_options:
             enable_trailers: true
             header_key_format:
@@ -801,6 +1060,7 @@ static_resources:
         lb_endpoints:
         - endpoint: {address: {envoy_internal_address: {server_listener_name: hop}}}
           metadata: {filter_metadata: {lameduck: {endpoint: hop}}}
+    per_connection_buffer_limit_bytes: 32768
     upstream_bind_config:
       source_address: {address: "127.0.0.6", port_value: 0}
       socket_options: [{description: IP_BIND_ADDRESS_NO_PORT, level: 0, name: 24, int_value: 1}]
@@ -822,7 +1082,9 @@ static_resources:
           max_headers_count: 10000
           max_response_headers_kb: 1024
         use_downstream_protocol_config:
-          http2_protocol_options: {}
+          http2_protocol_options:
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
           http_protocol_options:
             enable_trailers: true
             header_key_format:
@@ -854,6 +1116,7 @@ static_resources:
       - priority: 1
         lb_endpoints:
         - endpoint: {address: {socket_address: {address: "127.0.0.1", port_value: 8081}}}
+    per_connection_buffer_limit_bytes: 32768
     upstream_bind_config:
       source_address: {address: "127.0.0.6", port_value: 0}
       socket_options: [{description: IP_BIND_ADDRESS_NO_PORT, level: 0, name: 24, int_value: 1}]
@@ -871,11 +1134,14 @@ static_resources:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
         "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
         common_http_protocol_options:
-          max_connection_duration: 0.25s
+          max_connection_duration: 10s
           max_headers_count: 10000
           max_response_headers_kb: 1024
+          idle_timeout: 1s
         use_downstream_protocol_config:
-          http2_protocol_options: {}
+          http2_protocol_options:
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
           http_protocol_options:
             enable_trailers: true
             header_key_format:
@@ -889,6 +1155,7 @@ static_resources:
       endpoints:
       - lb_endpoints:
         - endpoint: {address: {envoy_internal_address: {server_listener_name: second_look}}}
+    per_connection_buffer_limit_bytes: 32768
   -
     # The service's callable instances, less this one. The control listener holds each poll until they change.
     name: siblings
@@ -907,7 +1174,7 @@ static_resources:
       no_traffic_interval: 1s
       unhealthy_interval: 0.25s
       unhealthy_edge_interval: 0.25s
-      timeout: 3s
+      timeout: 2s
       unhealthy_threshold: 1
       healthy_threshold: 1
       http_health_check:
@@ -915,7 +1182,7 @@ static_resources:
         path: /
         method: OPTIONS
         request_headers_to_add:
-        - {header: {key: x-lameduck-identify, value: "1"}}
+        - {header: {key: x-lameduck-identify, value: open}}
         - header: {key: x-lameduck-service, value: "%UPSTREAM_METADATA(lameduck:service)%"}
         - {header: {key: x-lameduck-relayed, value: check}}
         receive: [{text: 6c616d656475636b2d73696465636172}]
@@ -924,6 +1191,7 @@ static_resources:
       healthy_panic_threshold: {value: 0}
       ignore_new_hosts_until_first_hc: true
       update_merge_window: 0s
+    lb_policy: MAGLEV
     connect_timeout: 1s
     circuit_breakers:
       thresholds:
@@ -945,12 +1213,14 @@ static_resources:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
         "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
         common_http_protocol_options:
-          max_connection_duration: 1s
+          max_connection_duration: 10s
           max_headers_count: 10000
           max_response_headers_kb: 1024
           idle_timeout: 0.4s
         use_downstream_protocol_config:
-          http2_protocol_options: {}
+          http2_protocol_options:
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
           http_protocol_options:
             enable_trailers: true
             header_key_format:
@@ -971,6 +1241,7 @@ static_resources:
         - name: envoy.filters.http.upstream_codec
           typed_config:
             "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
+    per_connection_buffer_limit_bytes: 32768
   -
     # Envoy's way to its own control listener.
     name: control

@@ -19,6 +19,8 @@ static_resources:
     - {description: TCP_KEEPIDLE, level: 6, name: 4, int_value: 40}
     - {description: TCP_KEEPINTVL, level: 6, name: 5, int_value: 10}
     - {description: TCP_KEEPCNT, level: 6, name: 6, int_value: 6}
+    per_connection_buffer_limit_bytes: 32768
+    max_connections_to_accept_per_socket_event: 4
     filter_chains:
     - filters:
       - name: envoy.filters.network.http_connection_manager
@@ -30,6 +32,8 @@ static_resources:
           common_http_protocol_options: {max_headers_count: 10000}
           http2_protocol_options:
             max_concurrent_streams: 2147483647
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
             connection_keepalive: {interval: 45s, interval_jitter: {value: 0}, timeout: 60s}
           http_protocol_options:
             accept_http_10: true
@@ -61,23 +65,39 @@ static_resources:
                     key: x-lameduck-peer
                     value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%%REQ(x-lameduck-relayed)%%REQ(x-lameduck-service)%"
                   append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              - {remove: x-lameduck-scheme}
+              - {remove: x-lameduck-relay}
+              - {remove: x-lameduck-waiting}
+              - {remove: x-lameduck-app}
               - {remove: x-lameduck-refused}
               - {remove: x-lameduck-hop-refused}
-              - {remove: x-lameduck-app}
+              - {remove: x-lameduck-called}
               - append:
                   header: {key: x-lameduck-scheme, value: "%REQ(x-forwarded-proto)%"}
                   append_action: OVERWRITE_IF_EXISTS_OR_ADD
           route_config:
             request_headers_to_remove:
+            - x-lameduck-service
+            - x-lameduck-identify
+            - x-lameduck-app
             - x-lameduck-peer
             - x-lameduck-relayed
-            - x-lameduck-service
-            - x-lameduck-app
             - x-lameduck-scheme
+            response_headers_to_remove:
+            - x-lameduck-peer
+            - x-lameduck-scheme
+            - x-lameduck-relay
+            - x-lameduck-waiting
+            - x-lameduck-relayed
+            - x-lameduck-service
+            - x-lameduck-identify
+            - x-lameduck-app
+            - x-lameduck-hop-refused
+            - x-envoy-immediate-health-check-fail
             virtual_hosts:
             - name: app
               domains: ["*"]
-              request_body_buffer_limit: 16777216
+              request_body_buffer_limit: 262144
               routes:
               - match:
                   prefix: /
@@ -93,17 +113,25 @@ static_resources:
                 response_headers_to_add: [{header: {key: x-lameduck-refused, value: misdirected}}]
                 direct_response: {status: 503, body: {inline_string: "another service has this address now\n"}}
               - match:
-                  prefix: /
+                  path: /
                   headers:
-                  - {name: x-lameduck-identify, present_match: true}
+                  - {name: x-lameduck-relayed, string_match: {exact: check}}
                   - {name: ":method", string_match: {exact: OPTIONS}}
+                  - {name: x-lameduck-identify, string_match: {exact: open}}
+                direct_response: {status: 200, body: {inline_string: lameduck-sidecar}}
+              - match:
+                  path: /
+                  headers:
+                  - {name: x-lameduck-relayed, string_match: {exact: check}}
+                  - {name: ":method", string_match: {exact: OPTIONS}}
+                  - {name: x-lameduck-identify, string_match: {exact: "1"}}
+                direct_response: {status: 200, body: {inline_string: lameduck-sidecar}}
                 typed_per_filter_config:
                   lameduck:
                     "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig
                     disabled: true
-                direct_response: {status: 200, body: {inline_string: lameduck-sidecar}}
               - match:
-                  prefix: /
+                  path: /
                   headers:
                   - {name: x-lameduck-relayed, string_match: {exact: check}}
                   - {name: ":method", string_match: {exact: OPTIONS}}
@@ -118,7 +146,7 @@ static_resources:
                     key: x-forwarded-for
                     value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
                   append_action: ADD_IF_ABSENT
-                response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
+                response_headers_to_remove: [x-lameduck-refused]
                 route: {cluster: app, timeout: 0s}
                 response_headers_to_add:
                 - header: {key: x-lameduck-called, value: "%RESP(location):1%"}
@@ -128,7 +156,7 @@ static_resources:
                 - header:
                     key: x-forwarded-for
                     value: "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"
-                response_headers_to_remove: [x-lameduck-refused, x-lameduck-hop-refused]
+                response_headers_to_remove: [x-lameduck-refused]
                 route: {cluster: app_remote, timeout: 0s}
                 response_headers_to_add:
                 - header: {key: x-lameduck-called, value: "%RESP(location):1%"}
@@ -200,6 +228,7 @@ static_resources:
     name: control
     address: {socket_address: {address: "127.0.0.1", port_value: 9902}}
     drain_type: MODIFY_ONLY
+    bypass_overload_manager: true
     filter_chains:
     - filters:
       - name: envoy.filters.network.http_connection_manager
@@ -251,7 +280,9 @@ static_resources:
           max_headers_count: 10000
           max_response_headers_kb: 1024
         use_downstream_protocol_config:
-          http2_protocol_options: {}
+          http2_protocol_options:
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
           http_protocol_options:
             enable_trailers: true
             header_key_format:
@@ -265,6 +296,7 @@ static_resources:
       endpoints:
       - lb_endpoints:
         - endpoint: {address: {socket_address: {address: "127.0.0.1", port_value: 8081}}}
+    per_connection_buffer_limit_bytes: 32768
   -
     # The same app, which sees callers from other machines by the source address here, and not as local ones.
     name: app_remote
@@ -283,7 +315,9 @@ static_resources:
           max_headers_count: 10000
           max_response_headers_kb: 1024
         use_downstream_protocol_config:
-          http2_protocol_options: {}
+          http2_protocol_options:
+            initial_stream_window_size: 131072
+            initial_connection_window_size: 1073741824
           http_protocol_options:
             enable_trailers: true
             header_key_format:
@@ -297,6 +331,7 @@ static_resources:
       endpoints:
       - lb_endpoints:
         - endpoint: {address: {socket_address: {address: "127.0.0.1", port_value: 8081}}}
+    per_connection_buffer_limit_bytes: 32768
     upstream_bind_config:
       source_address: {address: "127.0.0.6", port_value: 0}
       socket_options: [{description: IP_BIND_ADDRESS_NO_PORT, level: 0, name: 24, int_value: 1}]

@@ -88,10 +88,60 @@ pub(crate) const SIBLING_CHECK: &str = "check";
 pub(crate) const WAITING_HEADER: &str = "x-lameduck-waiting";
 /// The one reason of a [`Verdict::Relay`] that is not a phase.
 pub(crate) const WARMUP: &str = "warmup";
+/// With [`SIBLING_CHECK`]: Envoy's health check asks who answers here.
+pub const IDENTIFY_HEADER: &str = "x-lameduck-identify";
+/// Begins [`RELAYED_HEADER`] if the sender cannot send the request again.
+pub const ONCE_MARK: char = '0';
+/// Every route that may try again keeps a body of this size.
+pub const SMALL_BODY: u64 = 256 << 10;
 
-/// The value of [`RELAY_HEADER`]. The time lets the gate's second look end the request's wait.
-pub fn relay_header_value(reason: &str, now: Millis) -> String {
-    if reason == WARMUP { reason.into() } else { format!("{reason};since={now}") }
+/// What the routes keep of a relayed body for another attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
+pub enum Keeping {
+    /// Up to [`SMALL_BODY`].
+    #[default]
+    Little,
+    Whole,
+    Nothing,
+}
+
+impl Keeping {
+    /// What the routes find in [`RELAY_HEADER`].
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Little => "keep=little",
+            Self::Whole => "keep=whole",
+            Self::Nothing => "keep=nothing",
+        }
+    }
+}
+
+/// The value of [`RELAY_HEADER`]. It lets the gate's second look find the first, and end the request's wait.
+pub struct RelayMark<'a> {
+    pub reason: &'a str,
+    pub keeping: Keeping,
+    pub look: StreamId,
+    pub since: Millis,
+}
+
+impl RelayMark<'_> {
+    /// Its `look` and its `since`.
+    pub(crate) fn read(value: &str) -> (Option<StreamId>, Option<Millis>) {
+        let field = |name| value.split(';').find_map(|field| field.strip_prefix(name));
+        (field("look=").and_then(|id| id.parse().ok()), field("since=").and_then(|time| time.parse().ok()))
+    }
+}
+
+impl fmt::Display for RelayMark<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self { reason: WARMUP, .. } => out.write_str(WARMUP),
+            // Version 0.2 reads the time from the end.
+            Self { reason, keeping, look, since } => {
+                write!(out, "{reason};{};look={look};since={since}", keeping.word())
+            }
+        }
+    }
 }
 
 /// A reply that lameduck makes itself.

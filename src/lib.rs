@@ -19,6 +19,7 @@
 // Plain types.
 pub mod http;
 pub mod metrics;
+pub mod paths;
 pub mod phase;
 mod problems;
 

@@ -20,7 +20,7 @@ spec:
       labels:
         app: orders
         sidecar.istio.io/inject: "true"
-        lameduck/revision: 818305e9fd
+        lameduck/revision: f69ed2cce9
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: lameduck
         sidecar.istio.io/rewriteAppHTTPProbers: "true"
@@ -151,11 +151,11 @@ spec:
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
 metadata:
-  name: orders-lameduck-gate-818305e9fd
+  name: orders-lameduck-gate-f69ed2cce9
   namespace: default
   labels:
     lameduck/workload: orders
-    lameduck/revision: 818305e9fd
+    lameduck/revision: f69ed2cce9
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -199,16 +199,16 @@ spec:
       port: 8080
   selector:
     matchLabels:
-      lameduck/revision: 818305e9fd
+      lameduck/revision: f69ed2cce9
 ---
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
 metadata:
-  name: orders-lameduck-control-818305e9fd
+  name: orders-lameduck-control-f69ed2cce9
   namespace: default
   labels:
     lameduck/workload: orders
-    lameduck/revision: 818305e9fd
+    lameduck/revision: f69ed2cce9
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -229,16 +229,16 @@ spec:
     role: control
   selector:
     matchLabels:
-      lameduck/revision: 818305e9fd
+      lameduck/revision: f69ed2cce9
 ---
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
 metadata:
-  name: orders-lameduck-proxy-818305e9fd
+  name: orders-lameduck-proxy-f69ed2cce9
   namespace: default
   labels:
     lameduck/workload: orders
-    lameduck/revision: 818305e9fd
+    lameduck/revision: f69ed2cce9
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -337,7 +337,7 @@ spec:
       value:
         name: lameduck_sibling_check
         match:
-          prefix: /
+          path: /
           headers:
           - name: x-lameduck-relayed
             string_match:
@@ -383,7 +383,7 @@ spec:
             retry_back_off:
               base_interval: 0.002s
               max_interval: 0.5s
-            host_selection_retry_max_attempts: 5
+            host_selection_retry_max_attempts: 50
             retry_host_predicate:
             - name: envoy.retry_host_predicates.previous_hosts
               typed_config:
@@ -440,7 +440,7 @@ spec:
               use_remote_address: true
               route_config: {}
               http_filters:
-              - name: extensions.istio.io/wasmplugin/default.orders-lameduck-control-818305e9fd
+              - name: extensions.istio.io/wasmplugin/default.orders-lameduck-control-f69ed2cce9
                 config_discovery:
                   config_source:
                     ads: {}
@@ -474,7 +474,7 @@ spec:
               use_remote_address: true
               route_config: {}
               http_filters:
-              - name: extensions.istio.io/trafficextension/default.orders-lameduck-control-818305e9fd~istio-translated-wasmplugin
+              - name: extensions.istio.io/trafficextension/default.orders-lameduck-control-f69ed2cce9~istio-translated-wasmplugin
                 config_discovery:
                   config_source:
                     ads: {}
@@ -519,4 +519,4 @@ spec:
                   suppress_envoy_headers: true
   workloadSelector:
     labels:
-      lameduck/revision: 818305e9fd
+      lameduck/revision: f69ed2cce9

@@ -153,6 +153,12 @@ impl Config {
             || self.warmup.as_ref().is_some_and(|warmup| warmup.by == WarmupBy::Relay)
     }
 
+    /// Whether a normalised path asks what only this instance can answer.
+    pub(crate) fn is_about_instance(&self, path: &str) -> bool {
+        self.gate.bypass.0.iter().chain(&self.relay.own_paths.0).any(|prefix| path.starts_with(&prefix.0))
+            || self.readiness.as_ref().is_some_and(|readiness| readiness.is_health_check(path))
+    }
+
     fn complete(
         document: Document,
         fingerprint: u64,

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::scalar::{Count, Flag, Name, OneOrMany, any_case};
+use super::scalar::{Count, Flag, Name, OneOrMany, Path, any_case};
 use crate::problems::Problems;
 
 /// Each key of `prefer` doubles the number of lanes.
@@ -26,6 +26,10 @@ pub struct RelayRules {
     pub second_look: Flag,
     /// How much of a body Envoy keeps for a retry. A closed gate passes a larger one on rather than refuse it.
     pub retry_buffer_mib: Count,
+    /// How much Envoy may keep of all large bodies together. Needs the second look, and routes that obey the gate.
+    pub retry_memory_mib: Option<Count>,
+    /// Path prefixes that ask about this instance, beside those of gate.bypass. No sibling answers them.
+    pub own_paths: OneOrMany<Path>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -46,11 +50,21 @@ impl Default for RelayRules {
             cluster: Name("siblings".into()),
             second_look: Flag(false),
             retry_buffer_mib: Count(1),
+            retry_memory_mib: None,
+            own_paths: OneOrMany::default(),
         }
     }
 }
 
 impl RelayRules {
+    pub(crate) fn retry_buffer(&self) -> u64 {
+        u64::from(self.retry_buffer_mib.0) << 20
+    }
+
+    pub(crate) fn retry_memory(&self) -> Option<u64> {
+        self.retry_memory_mib.as_ref().map(|size| u64::from(size.0) << 20)
+    }
+
     pub(super) fn check(&self, problems: &mut Problems) {
         problems.require(self.prefer.0.len() <= MAX_KEYS, "relay.prefer", &format!("takes at most {MAX_KEYS} keys"));
         for (key, names) in [("relay.prefer", &self.prefer), ("relay.require", &self.require)] {
@@ -62,6 +76,8 @@ impl RelayRules {
             "relay.require",
             "needs the registry's metadata; with relay.siblings: route, choose the siblings in that cluster",
         );
+        let needs_second_look = self.retry_memory_mib.is_some() && !self.second_look.0;
+        problems.require(!needs_second_look, "relay.retry_memory_mib", "needs relay.second_look");
         let complaint = format!("takes at most {MAX_RETRY_BUFFER_MIB}");
         problems.require(self.retry_buffer_mib.0 <= MAX_RETRY_BUFFER_MIB, "relay.retry_buffer_mib", &complaint);
     }

@@ -63,6 +63,9 @@ pub(super) struct Endpoint {
     pub lane: u8,
     /// What its sidecar answers to, if it says that it has one. Letters and digits only.
     pub service_id: Option<String>,
+    /// For each further port of the sidecar that reads the list.
+    #[serde(default)]
+    pub further_ports: Vec<u16>,
 }
 
 impl EndpointList {

@@ -1,7 +1,9 @@
 //! Which of a service's instances are a sidecar's siblings, and in what order they take its requests.
 
+use std::collections::BTreeMap;
+
 use crate::config::RelayRules;
-use crate::registry::{Host, Instance};
+use crate::registry::{Host, Instance, PORTS_KEY};
 
 /// 0 for a sibling that is equal in every preferred key, and `None` for an instance that must not be called.
 pub(super) fn lane_of(host: &Host, own: &Instance, rules: &RelayRules) -> Option<u8> {
@@ -12,4 +14,18 @@ pub(super) fn lane_of(host: &Host, own: &Instance, rules: &RelayRules) -> Option
     // One cluster calls them all, over TLS if this instance takes it and else not.
     let is_allowed = host.secure == own.secure && !rules.require.0.iter().any(|key| differs(&key.0));
     is_allowed.then(|| rules.prefer.0.iter().fold(0, |lane, key| 2 * lane + u8::from(differs(&key.0))))
+}
+
+/// The host's port for each further port of this instance: the same number if it has them all, and else the one in the
+/// same place. `None` if it lacks one, since a drain that relies on it would leave that port's callers waiting.
+pub(super) fn further_ports_of(host: &Host, own: &Instance) -> Option<Vec<u16>> {
+    let read = |metadata: &BTreeMap<String, String>| -> Vec<u16> {
+        let ports = metadata.get(PORTS_KEY).into_iter().flat_map(|list| list.split(','));
+        ports.filter_map(|port| port.parse().ok()).filter(|port| *port != 0).collect()
+    };
+    let (ours, theirs) = (read(&own.metadata), read(&host.metadata));
+    match ours.iter().all(|port| theirs.contains(port)) {
+        true => Some(ours),
+        false => (theirs.len() == ours.len()).then_some(theirs),
+    }
 }

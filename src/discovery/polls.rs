@@ -32,7 +32,10 @@ struct DiscoveryRequest {
 }
 
 struct Poll {
+    /// What Envoy has asked for: the service, or `siblings/1` for the first further port of the siblings.
+    resource: String,
     service: String,
+    further_port: Option<usize>,
     /// The version that Envoy has.
     version: Option<u64>,
     until: Millis,
@@ -84,10 +87,13 @@ impl HeldPolls {
                 "no EDS request was handed over: POST one, through the Lua step that envoy/gateway.yaml shows",
             )
         })?;
-        let DiscoveryRequest { version_info, resource_names: [service] } =
+        let DiscoveryRequest { version_info, resource_names: [resource] } =
             serde_json::from_slice(&body).map_err(|_| {
                 Answer::error(400, "the body must be a JSON DiscoveryRequest with one name in resource_names")
             })?;
+        let further = resource.split_once('/').filter(|_| self.is_for_siblings);
+        let further = further.and_then(|(name, place)| Some((name, place.parse::<usize>().ok()?.checked_sub(1)?)));
+        let (service, further_port) = (further.map_or(&*resource, |it| it.0).to_owned(), further.map(|it| it.1));
         if self.is_for_siblings && service != SIBLINGS {
             return Err(Answer::error(404, "the control role has only the resource \"siblings\""));
         }
@@ -97,7 +103,7 @@ impl HeldPolls {
         if self.held.len() >= MAX_SERVICES {
             return Err(too_many_services());
         }
-        Ok(Poll { service, version: version_info.parse().ok(), until: now + MAX_HOLD })
+        Ok(Poll { resource, service, further_port, version: version_info.parse().ok(), until: now + MAX_HOLD })
     }
 
     pub fn forget(&mut self, id: StreamId) {
@@ -181,7 +187,7 @@ impl Poll {
         if lists.digest(&self.service).is_some_and(|digest| Some(digest.version) != self.version) {
             let mut list = lists.list(&self.service);
             if list.refresh(store) {
-                let body = discovery_response(&self.service, &list.value, spares_cold);
+                let body = discovery_response(self, &list.value, spares_cold);
                 return Some(Answer { status: 200, headers: vec![("content-type", "application/json")], body });
             }
         }
@@ -194,30 +200,37 @@ fn too_many_services() -> Answer {
 }
 
 /// Each lane is a priority of its own, and with `spares_cold` so are its instances that are warming up.
-fn discovery_response(service: &str, list: &EndpointList, spares_cold: bool) -> String {
+fn discovery_response(poll: &Poll, list: &EndpointList, spares_cold: bool) -> String {
     let rank = |endpoint: &Endpoint| 2 * u32::from(endpoint.lane) + u32::from(spares_cold && endpoint.warming);
     let mut ranks = BTreeMap::<_, Vec<_>>::new();
     list.endpoints.iter().for_each(|endpoint| ranks.entry(rank(endpoint)).or_default().push(endpoint));
     let groups = ranks.into_values().enumerate().map(|(priority, group)| {
-        let endpoints: Vec<_> = group.into_iter().map(lb_endpoint).collect();
+        let endpoints: Vec<_> = group.into_iter().filter_map(|it| lb_endpoint(it, poll.further_port)).collect();
         format!(r#"{{"priority":{priority},"lb_endpoints":[{}]}}"#, endpoints.join(","))
     });
     format!(
         r#"{{"version_info":"{}","type_url":"{TYPE_URL}","resources":[{{"@type":"{TYPE_URL}","cluster_name":{},"policy":{POLICY},"endpoints":[{}]}}]}}"#,
         list.version,
-        serde_json::Value::from(service),
+        serde_json::Value::from(poll.resource.as_str()),
         groups.collect::<Vec<_>>().join(",")
     )
 }
 
 /// Written as text: a tree of JSON values for thousands of endpoints would grow the VM's memory for good.
-fn lb_endpoint(Endpoint { ip, port, weight, service_id, .. }: &Endpoint) -> String {
-    // Only a sidecar can answer Envoy's health check.
+fn lb_endpoint(endpoint: &Endpoint, further_port: Option<usize>) -> Option<String> {
+    let Endpoint { ip, port: main, weight, service_id, further_ports, .. } = endpoint;
+    let port = further_port.map_or(Some(main), |place| further_ports.get(place))?;
+    // Only a sidecar can answer Envoy's health check. The hash key leads a client to one sibling on all its ports.
     let (check, metadata) = match service_id {
-        Some(id) => ("", format!(r#","metadata":{{"filter_metadata":{{"lameduck":{{"service":"{id}"}}}}}}"#)),
+        Some(id) => (
+            "",
+            format!(
+                r#","metadata":{{"filter_metadata":{{"lameduck":{{"service":"{id}"}},"envoy.lb":{{"hash_key":"{ip}:{main}"}}}}}}"#
+            ),
+        ),
         None => (r#","health_check_config":{"disable_active_health_check":true}"#, String::new()),
     };
-    format!(
+    Some(format!(
         r#"{{"endpoint":{{"address":{{"socket_address":{{"address":"{ip}","port_value":{port}}}}}{check}}},"load_balancing_weight":{weight}{metadata}}}"#
-    )
+    ))
 }

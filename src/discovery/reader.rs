@@ -1,9 +1,9 @@
 //! Reads the wanted services from the registry, in the one node that holds the catalog's lease.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 
 use super::catalog::{Catalog, Digest, Endpoint, EndpointList, SharedLists};
-use super::lanes::lane_of;
+use super::lanes::{further_ports_of, lane_of};
 use super::watch::{Endpoints, Watch};
 use crate::config::Config;
 use crate::effect::Ticket;
@@ -34,12 +34,12 @@ pub(crate) struct ListReader {
     slack: Millis,
     link: Link,
     /// Each watched service is either in `queue` or in `calls`.
-    watches: BTreeMap<String, Watch>,
+    watches: HashMap<String, Watch>,
     /// The services in the order in which they fall due.
     queue: VecDeque<(Millis, String)>,
-    calls: BTreeMap<Ticket, (Sent, String)>,
+    calls: HashMap<Ticket, (Sent, String)>,
     /// Lists that are written but not yet in the catalog, which takes them in one write per tick.
-    unpublished: BTreeMap<String, Digest>,
+    unpublished: HashMap<String, Digest>,
     has_own_entry: bool,
     /// Whether the catalog lacks something that this node has found.
     has_news: bool,
@@ -231,11 +231,15 @@ impl ListReader {
             let is_own = config.own_instance().is_some_and(|own| (own.ip, own.port) == (ip, port));
             self.has_own_entry |= is_own;
             let lane = config.own_instance().map_or(Some(0), |own| lane_of(&host, own, &config.relay));
-            if let Some(lane) = lane.filter(|_| port != 0 && !is_own) {
+            let further = config.own_instance().map_or(Some(Vec::new()), |own| further_ports_of(&host, own));
+            if let Some((lane, further_ports)) = lane.zip(further).filter(|_| port != 0 && !is_own) {
                 let is_id =
                     |id: &&String| (1..=64).contains(&id.len()) && id.bytes().all(|it| it.is_ascii_alphanumeric());
                 let service_id = host.metadata.get(SERVICE_KEY).filter(is_id).cloned();
-                endpoints.insert((ip, port), Endpoint { ip, port, weight, warming: host.warming, lane, service_id });
+                endpoints.insert(
+                    (ip, port),
+                    Endpoint { ip, port, weight, warming: host.warming, lane, service_id, further_ports },
+                );
             }
         }
         endpoints

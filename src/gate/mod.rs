@@ -4,34 +4,41 @@ mod active;
 mod counts;
 mod losses;
 mod origin;
+mod relays;
 mod slow_start;
 mod stalled;
 
-use std::collections::BTreeSet;
-
 use active::ActiveStreams;
 use losses::{LossCounter, Marks};
-use origin::Origin;
+use origin::{Body, Origin, client_percentile};
+use relays::Relays;
 use slow_start::SlowStart;
 use stalled::{Stalled, StalledRequests};
 
 use crate::Millis;
 use crate::config::{Action, Config};
-use crate::effect::Effect;
-use crate::http::{Answer, Breakage, REFUSED_HEADER, ReplyHead, Request, StreamFacts, StreamId, Verdict, WARMUP};
+use crate::effect::{Effect, Ticket};
+use crate::http::{
+    Answer, Breakage, CallResult, IDENTIFY_HEADER, Keeping, REFUSED_HEADER, ReplyHead, Request, StreamFacts, StreamId,
+    Verdict, WARMUP,
+};
 use crate::metrics::Counter;
 use crate::phase::{AppState, Phase, Side};
 use crate::registry::WarmupBy;
-use crate::shared::{InstanceState, Report, Siblings};
+use crate::shared::{InstanceState, Report, RetryMemory, Siblings, Store};
 use crate::step::Step;
-
-/// A warm-up's route keeps no more of a body than this for its fallback to the app.
-const WARMUP_RETRY_BUFFER: u64 = 1 << 20;
 
 /// Requests that come more often than this find the gate awake.
 const IDLE_AFTER: Millis = 900;
 
-#[derive(Default)]
+/// What a verdict depends on, beyond the instance's state.
+#[derive(Clone, Copy)]
+pub(crate) struct Around<'a> {
+    pub siblings: Siblings,
+    pub config: &'a Config,
+    pub store: &'a dyn Store,
+}
+
 pub(crate) struct Gate {
     state: InstanceState,
     /// Whether requests pass without a look at anything else.
@@ -40,13 +47,9 @@ pub(crate) struct Gate {
     stalled: StalledRequests,
     /// While an open gate has stalled requests left.
     slow_start: Option<SlowStart>,
-    /// Whether a reply has made room for more of them.
+    /// Whether a reply, or a sibling's answer to a check, lets more of them go.
     has_room: bool,
-    relaying: BTreeSet<StreamId>,
-    /// The second looks that are stalled or in the app. The first look of each is still in `relaying`.
-    second_looks: BTreeSet<StreamId>,
-    /// Percent points towards the next request that a cold instance keeps.
-    warmup_credit: u8,
+    relays: Relays,
     /// The other app's share of the requests in a deploy, and the percent points towards its next one.
     other_share: u8,
     other_credit: u8,
@@ -61,6 +64,25 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
+    pub fn new(memory: RetryMemory) -> Self {
+        Self {
+            state: InstanceState::default(),
+            is_wide_open: false,
+            active: ActiveStreams::default(),
+            stalled: StalledRequests::default(),
+            slow_start: None,
+            has_room: false,
+            relays: Relays::new(memory),
+            other_share: 0,
+            other_credit: 0,
+            settled_state: InstanceState::default(),
+            was_used: false,
+            used_at: 0,
+            counts: counts::Counts::default(),
+            losses: LossCounter::default(),
+        }
+    }
+
     /// The serving path.
     pub fn admit_if_wide_open(&mut self, id: StreamId) -> Option<Side> {
         self.is_wide_open.then(|| {
@@ -77,12 +99,17 @@ impl Gate {
         self.active.side_of(id)
     }
 
+    pub fn keeping(&self, id: StreamId) -> Keeping {
+        self.relays.keeping(id)
+    }
+
     pub fn obey(&mut self, state: InstanceState, config: &Config, now: Millis) {
         self.state = state;
         self.other_share = state.other_share(config.warmup.as_ref().map_or(0, |warmup| warmup.duration.0), now);
         self.losses.follow(state.account);
         self.is_wide_open = state.phase() == Phase::Serving
             && !state.orders.awaits_restart
+            && !state.is_silent
             && self.other_share == 0
             && self.kept_share(config, now) == 100;
         self.counts.bring_up_to_date(&state, config.drain.timeout, now);
@@ -97,7 +124,8 @@ impl Gate {
     pub fn is_idle(&self, now: Millis) -> bool {
         !self.was_used
             && now >= self.used_at + IDLE_AFTER
-            && self.active.len() + self.stalled.len() + self.relaying.len() == 0
+            && self.active.len() + self.stalled.len() == 0
+            && self.relays.is_empty()
             && !self.counts.remembers_abandons()
     }
 
@@ -113,38 +141,43 @@ impl Gate {
 
     /// When a stalled request or a long stream is next due.
     pub fn next_due(&self) -> Option<Millis> {
-        [self.stalled.next_due, self.active.next_due(), self.slow_start.as_ref().map(SlowStart::next_due)]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.stalled.next_due,
+            self.active.next_due(),
+            self.relays.next_due(),
+            self.slow_start.as_ref().map(SlowStart::next_due),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
-    pub fn on_request(
-        &mut self,
-        id: StreamId,
-        request: &dyn Request,
-        siblings: Siblings,
-        config: &Config,
-        step: &mut Step,
-    ) -> Verdict {
+    pub fn on_request(&mut self, id: StreamId, request: &dyn Request, around: Around, step: &mut Step) -> Verdict {
+        let Around { siblings, config, .. } = around;
         let origin = Origin::of(request, config);
         if origin.is_check {
-            return if self.state.phase() == Phase::Serving { self.admit(id, step.now) } else { self.refusal() };
+            return self.answer_check(request, config);
+        }
+        // An app's figures are wanted most when it is in trouble. Like a path of `gate.bypass`, it is not counted.
+        if origin.is_scrape && self.action(config) == Action::Relay {
+            return Verdict::Pass;
         }
         // A load balancer goes on polling whatever the registry says, and loses nothing by a refusal.
-        let is_health_check =
-            (self.state.is_departing() || self.state.account.is_open) && is_health_check(request, config);
+        let is_health_check = origin.is_own
+            || ((self.state.is_departing() || self.state.account.is_open) && is_health_check(request, config));
         let outlives_refusal = origin.is_to_be_refused(config);
         let outlives_unreachable = outlives_refusal || origin.first_seen.is_some();
         self.losses
             .mark(id, Marks { is_exempt: is_health_check, outlives_refusal, outlives_unreachable, ..Marks::default() });
         let is_new = origin.hops == 0 && origin.first_seen.is_none();
-        if is_new && siblings.warm && self.is_excess(config, step.now) && fits_warmup_buffer(request) {
+        // A large body could not come back from a sibling that refuses it, so it is better off with the cold app.
+        let may_be_spared = is_new && siblings.warm && !origin.is_own && !matches!(origin.body, Body::Large(_));
+        if may_be_spared && self.is_excess(request, config, step.now) {
             // In flight, because its route falls back to the app when no sibling takes it.
             self.admit(id, step.now);
             return self.counted(Verdict::Relay(WARMUP), step);
         }
-        let verdict = self.judge(id, origin, siblings, config, step.now);
+        let verdict = self.judge(id, origin, around, step);
         self.note_loss(id, &verdict);
         if self.state.is_departing() {
             if is_health_check {
@@ -176,7 +209,8 @@ impl Gate {
     pub fn on_reply(&mut self, id: StreamId, reply: &dyn ReplyHead, config: &Config) -> bool {
         self.losses.on_reply(id);
         let Some(side) = self.active.on_reply(id, || reply.kind()) else {
-            if self.is_last_look_at_relay(id, config) && self.losses.counts(id) && reply.is_refusal() {
+            self.relays.on_reply(id);
+            if self.relays.is_last_look(id, config) && self.losses.counts(id) && reply.is_refusal() {
                 self.losses.on_refusal(id);
             }
             return false;
@@ -191,15 +225,13 @@ impl Gate {
     /// Says whether to report at once: somebody waits for this end, or a stalled request has freed its place.
     pub fn on_stream_end(&mut self, id: StreamId, breakage: &dyn Fn() -> Option<Breakage>, config: &Config) -> bool {
         self.was_used = true;
-        if !self.second_looks.is_empty() {
-            self.second_looks.remove(&id);
-        }
         let Some(stream) = self.active.remove(id) else {
-            let (at_sibling, was_stalled) = (self.is_last_look_at_relay(id, config), self.stalled.remove(id));
+            let (at_sibling, was_stalled) = (self.relays.is_last_look(id, config), self.stalled.remove(id));
             self.losses.on_end(id, None, at_sibling, was_stalled, breakage);
-            let was_last_relay = self.relaying.remove(&id) && self.relaying.is_empty();
+            let was_last_relay = self.relays.on_end(id) && self.relays.is_empty();
             return was_stalled || (was_last_relay && self.state.orders.stopping_since.is_some());
         };
+        self.relays.on_end(id);
         self.losses.on_end(id, Some(stream), false, false, breakage);
         self.counts.undated_abandons += u64::from(stream.is_unanswered() && !stream.is_cut);
         match self.state.is_emptying_other && stream.side != self.state.side {
@@ -208,7 +240,12 @@ impl Gate {
         }
     }
 
-    pub fn tick(&mut self, siblings: Siblings, config: &Config, facts: &dyn StreamFacts, step: &mut Step) {
+    /// Says whether the call was this gate's.
+    pub fn on_call_result(&mut self, ticket: Ticket, result: &CallResult, config: &Config, now: Millis) -> bool {
+        self.relays.on_result(ticket, result, config, now).map(|is_open| self.has_room |= is_open).is_some()
+    }
+
+    pub fn tick(&mut self, around: Around, facts: &dyn StreamFacts, step: &mut Step) {
         (self.settled_state, self.has_room) = (self.state, false);
         if std::mem::take(&mut self.was_used) {
             self.used_at = step.now;
@@ -216,8 +253,9 @@ impl Gate {
         if let waited @ 1.. = self.stalled.take_waited(step.now) {
             step.effects.push(Effect::Count(Counter::StallMillis, waited));
         }
-        self.release_stalled(siblings, config, step);
-        for (id, is_long) in self.active.tick(&self.state, &config.drain, facts, step) {
+        self.release_stalled(around, step);
+        self.relays.tick(around.config, around.store, step);
+        for (id, is_long) in self.active.tick(&self.state, &around.config.drain, facts, step) {
             self.counts.note_cut(step);
             self.losses.on_cut(id, is_long);
             step.decide(id, Verdict::Reset);
@@ -241,13 +279,22 @@ impl Gate {
             oldest_request_at: self.state.orders.awaits_restart.then(|| self.active.oldest_request_at()).flatten(),
             losses: self.losses.report(),
             stalled: self.stalled.len(),
-            relaying: self.relaying.len().saturating_sub(self.second_looks.len()),
+            relaying: self.relays.at_siblings(),
             ..self.counts.report()
         }
     }
 
-    fn is_last_look_at_relay(&self, id: StreamId, config: &Config) -> bool {
-        !config.relay.second_look.0 && self.relaying.contains(&id)
+    /// No route leads a check to the app, so it is not counted.
+    fn answer_check(&self, request: &dyn Request, config: &Config) -> Verdict {
+        let takes_requests = self.action(config) == Action::Pass && !self.state.is_silent;
+        match request.header(IDENTIFY_HEADER) {
+            Some(_) if takes_requests => Verdict::Pass,
+            // Envoy's health check fails on the body. A 503 would show among the callers' failures.
+            Some(_) => Verdict::Answer(Answer { status: 200, headers: Vec::new(), body: "closed".into() }),
+            // A drain relies on this answer, so a gate that will close says no too.
+            None if takes_requests && self.state.phase() == Phase::Serving => Verdict::Pass,
+            None => self.refusal(),
+        }
     }
 
     fn note_loss(&mut self, id: StreamId, verdict: &Verdict) {
@@ -267,34 +314,37 @@ impl Gate {
         }
     }
 
-    fn judge(&mut self, id: StreamId, origin: Origin, siblings: Siblings, config: &Config, now: Millis) -> Verdict {
+    fn judge(&mut self, id: StreamId, origin: Origin, around: Around, step: &mut Step) -> Verdict {
+        let (Around { siblings, config, .. }, now) = (around, step.now);
         let stalled = Stalled {
             until: origin.first_seen.unwrap_or(now).saturating_add(config.gate.stall_timeout.0),
-            relays_from: origin.relays_from(now),
+            relays_from: self.relays.relays_from(&origin, now),
             counts_as_relayed: origin.first_seen.is_none() || !siblings.any,
             origin,
         };
-        match self.action(config) {
-            Action::Reject => self.refusal(),
-            Action::Reset => Verdict::Reset,
-            Action::Relay if origin.is_to_be_refused(config) => self.refusal(),
-            // Even with no sibling: the second look has room for the body, and so sees a caller leave.
-            Action::Relay if config.relay.second_look.0 && origin.first_seen.is_none() => self.relay(id, origin),
+        let waits_at_second_look =
+            origin.first_seen.is_none() && !Relays::waits_at_first_look(&origin, siblings, config);
+        let verdict = match self.action(config) {
+            Action::Reject => Some(self.refusal()),
+            Action::Reset => Some(Verdict::Reset),
+            Action::Relay if origin.is_to_be_refused(config) => Some(self.refusal()),
+            Action::Relay if waits_at_second_look => self.relay(id, &origin, around, step),
             action => {
                 if origin.first_seen.is_some() {
-                    self.second_looks.insert(id);
+                    self.relays.on_second_look(id);
                 }
-                self.release(id, &stalled, action, siblings, config, now).unwrap_or_else(|| {
-                    self.stalled.insert(id, stalled, now);
-                    Verdict::Hold
-                })
+                self.release(id, &stalled, action, around, step)
             }
-        }
+        };
+        verdict.unwrap_or_else(|| {
+            self.stalled.insert(id, stalled, now);
+            Verdict::Hold
+        })
     }
 
     /// A request stays stalled through closed phases, whatever they do to new ones: it waits for the restart.
-    fn release_stalled(&mut self, siblings: Siblings, config: &Config, step: &mut Step) {
-        let (action, mut stalled) = (self.action(config), std::mem::take(&mut self.stalled));
+    fn release_stalled(&mut self, around: Around, step: &mut Step) {
+        let (action, mut stalled) = (self.action(around.config), std::mem::take(&mut self.stalled));
         let (mut slow_start, now) = (self.slow_start.take().unwrap_or_default(), step.now);
         let mut room = slow_start.room(now);
         let judge = |id, stalled: &Stalled| {
@@ -302,13 +352,13 @@ impl Gate {
                 room = room.checked_sub(1).or((now > stalled.until).then_some(0))?;
                 slow_start.on_release(id, now);
             }
-            self.release(id, stalled, action, siblings, config, now)
+            self.release(id, stalled, action, around, step)
         };
-        for (id, Stalled { counts_as_relayed, .. }, verdict) in stalled.release(judge, step.now) {
+        for (id, Stalled { counts_as_relayed, .. }, verdict) in stalled.release(judge, now) {
             if counts_as_relayed || !matches!(verdict, Verdict::Relay(_)) {
                 self.counts.note_verdict(&verdict, self.state.phase(), step);
             }
-            if config.relay.second_look.0 && self.relaying.contains(&id) {
+            if around.config.relay.second_look.0 && self.relays.has_first_look(id) {
                 self.losses.hand_on(id);
             }
             self.note_loss(id, &verdict);
@@ -322,21 +372,22 @@ impl Gate {
     fn release(
         &mut self,
         id: StreamId,
-        Stalled { until, relays_from, origin, .. }: &Stalled,
+        stalled: &Stalled,
         action: Action,
-        siblings: Siblings,
-        config: &Config,
-        now: Millis,
+        around: Around,
+        step: &mut Step,
     ) -> Option<Verdict> {
-        let can_relay = action == Action::Relay && siblings.any;
-        match action {
+        let (Stalled { until, relays_from, origin, .. }, now) = (stalled, step.now);
+        let can_relay = action == Action::Relay && around.siblings.any;
+        let verdict = match action {
             Action::Pass => Some(self.admit(id, now)),
-            _ if now > *until || (can_relay && origin.is_to_be_refused(config)) => Some(self.refusal()),
-            _ if can_relay && now >= *relays_from => Some(self.relay(id, *origin)),
-            // Envoy's end would close its connection, which is no answer that a caller may retry.
-            _ if self.state.orders.stopping_since.is_some() => Some(self.refusal()),
+            _ if now > *until => Some(self.refusal()),
+            _ if can_relay && (origin.is_own || origin.is_to_be_refused(around.config)) => Some(self.refusal()),
+            _ if can_relay && now >= *relays_from => self.relay(id, origin, around, step),
             _ => None,
-        }
+        };
+        // Envoy's end would close its connection, which is no answer that a caller may retry.
+        verdict.or_else(|| self.state.orders.stopping_since.map(|_| self.refusal()))
     }
 
     /// The percentage of its requests that this instance keeps for itself.
@@ -345,10 +396,10 @@ impl Gate {
         warmup.filter(|_| self.state.phase() == Phase::Serving).map_or(100, |warmup| self.state.warmth(warmup, now))
     }
 
-    fn is_excess(&mut self, config: &Config, now: Millis) -> bool {
-        let credit = self.warmup_credit + self.kept_share(config, now);
-        self.warmup_credit = credit % 100;
-        credit < 100
+    /// By client, so that each stays with a sibling until it moves here for good.
+    fn is_excess(&self, request: &dyn Request, config: &Config, now: Millis) -> bool {
+        let share = self.kept_share(config, now);
+        share < 100 && client_percentile(request) >= share
     }
 
     fn admit(&mut self, id: StreamId, now: Millis) -> Verdict {
@@ -358,12 +409,9 @@ impl Gate {
         Verdict::Pass
     }
 
-    fn relay(&mut self, id: StreamId, origin: Origin) -> Verdict {
-        match origin.first_seen {
-            None => self.relaying.insert(id),
-            Some(_) => self.second_looks.remove(&id),
-        };
-        Verdict::Relay(self.state.phase().name())
+    fn relay(&mut self, id: StreamId, origin: &Origin, around: Around, step: &mut Step) -> Option<Verdict> {
+        let goes = self.relays.begin(id, origin, around.config, around.store, step);
+        goes.then(|| Verdict::Relay(self.state.phase().name()))
     }
 
     fn refusal(&self) -> Verdict {
@@ -381,12 +429,4 @@ impl Gate {
 fn is_health_check(request: &dyn Request, config: &Config) -> bool {
     let readiness = config.readiness.as_ref();
     readiness.is_some_and(|readiness| request.header(":path").is_some_and(|path| readiness.is_health_check(&path)))
-}
-
-/// A request that could not come back from a sibling that refuses it is better off with the cold app.
-fn fits_warmup_buffer(request: &dyn Request) -> bool {
-    request
-        .header("content-length")
-        .and_then(|size| size.parse().ok())
-        .is_none_or(|size: u64| size <= WARMUP_RETRY_BUFFER)
 }

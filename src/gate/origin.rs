@@ -1,11 +1,14 @@
-//! Where a request comes from, as the relay's headers tell it.
+//! Where a request comes from and what it asks, as far as a relay depends on that.
+
+use std::net::SocketAddr;
 
 use crate::config::Config;
-use crate::http::{RELAYED_HEADER, Request, SIBLING_CHECK, WAITING_HEADER};
+use crate::http::{ONCE_MARK, RELAYED_HEADER, RelayMark, Request, SIBLING_CHECK, SMALL_BODY, StreamId, WAITING_HEADER};
+use crate::paths::{is_scrape, normalised};
 use crate::{Millis, SECOND};
 
-/// A body too large to send twice is passed on this often at most, and then waits where it is. Each step is blind,
-/// so with a stale list on which most siblings have closed, it takes many to find an open one.
+/// A body that cannot be sent twice is passed on this often at most, and then waits where it is. One step is enough
+/// where Envoy checks the siblings' gates. Those of version 0.2 cannot be checked.
 const MAX_HOPS: usize = 32;
 const SHORTEST_PAUSE: Millis = 50;
 /// A stale list is read anew in this time.
@@ -17,43 +20,78 @@ pub(super) struct Origin {
     pub hops: usize,
     /// A sibling asks whether this gate is open.
     pub is_check: bool,
+    /// It asks about this instance, so no sibling may answer it.
+    pub is_own: bool,
+    pub is_scrape: bool,
     /// When this gate first saw it, if this is its second look.
     pub first_seen: Option<Millis>,
-    /// Whether Envoy could not send it again after a refusal.
-    pub is_oversized: bool,
+    pub first_look: Option<StreamId>,
+    /// Whether the Envoy that sent it could not send it again after a refusal.
+    pub is_sent_once: bool,
+    pub body: Body,
+}
+
+#[derive(Clone, Copy, PartialEq, Default)]
+pub(super) enum Body {
+    /// Every route keeps this much for another attempt.
+    #[default]
+    Small,
+    Large(u64),
+    Unknown,
 }
 
 impl Origin {
     pub fn of(request: &dyn Request, config: &Config) -> Self {
+        let has = |name, value| request.header(name).as_deref() == Some(value);
         let relayed = request.header(RELAYED_HEADER);
-        let is_check = relayed.as_deref() == Some(SIBLING_CHECK);
+        let is_check = relayed.as_deref() == Some(SIBLING_CHECK) && has(":method", "OPTIONS") && has(":path", "/");
         if !config.relays() {
             return Self { is_check, ..Self::default() };
         }
         let waiting = config.relay.second_look.0.then(|| request.header(WAITING_HEADER)).flatten();
-        let size = request.header("content-length").and_then(|size| size.parse().ok());
+        let (first_look, first_seen) = waiting.as_deref().map(RelayMark::read).unwrap_or_default();
+        let path = normalised(&request.header(":path").unwrap_or_default());
+        let only_reads = matches!(request.header(":method").as_deref(), Some("GET" | "HEAD"));
+        let is_scrape = only_reads && is_scrape(&path);
+        let body = match request.header("content-length").and_then(|size| size.parse().ok()) {
+            Some(size) if size > SMALL_BODY => Body::Large(size),
+            None if !only_reads => Body::Unknown,
+            _ => Body::Small,
+        };
         Self {
+            is_sent_once: relayed.as_ref().is_some_and(|marks| marks.starts_with(ONCE_MARK))
+                || matches!(body, Body::Large(size) if size > config.relay.retry_buffer()),
             // Each sidecar adds one character.
             hops: relayed.map_or(0, |marks| marks.len().max(1)),
             is_check,
-            first_seen: waiting.and_then(|value| value.rsplit_once('=')?.1.parse().ok()),
-            is_oversized: size.is_some_and(|size: u64| size > u64::from(config.relay.retry_buffer_mib.0) << 20),
+            is_own: is_scrape || config.is_about_instance(&path),
+            is_scrape,
+            first_seen,
+            first_look,
+            body,
         }
     }
 
-    /// Whether the sidecar that relayed it does better to try another sibling.
+    /// Whether it must not be relayed from here. The sidecar that relayed it does better to try another sibling.
     pub fn is_to_be_refused(&self, config: &Config) -> bool {
-        self.hops > 0 && !(self.is_oversized && config.relay.second_look.0)
+        self.hops > 0 && !(self.is_sent_once && config.relay.second_look.0)
     }
 
     /// From when it may go to a sibling. One that no sibling took pauses for as long as it has tried already.
-    pub fn relays_from(&self, now: Millis) -> Millis {
+    pub fn relays_from(&self, has_come_back: bool, now: Millis) -> Millis {
         let has_tried_for = self.first_seen.map_or(0, |first_seen| now.saturating_sub(first_seen));
         match self.hops {
-            0 if has_tried_for < SHORTEST_PAUSE => now,
+            0 if !has_come_back || has_tried_for < SHORTEST_PAUSE => now,
             0 => now + has_tried_for.min(LONGEST_PAUSE),
             1..MAX_HOPS => now + LONGEST_PAUSE,
             _ => Millis::MAX,
         }
     }
+}
+
+/// Where its client stands among all clients, from 0 to 99: by the first `X-Forwarded-For` entry, else by the peer.
+pub(super) fn client_percentile(request: &dyn Request) -> u8 {
+    let forwarded = request.header("x-forwarded-for").and_then(|list| Some(list.split(',').next()?.trim().to_owned()));
+    let peer = || Some(request.peer()?.parse::<SocketAddr>().ok()?.ip().to_canonical().to_string());
+    (crate::fingerprint(forwarded.filter(|client| !client.is_empty()).or_else(peer).unwrap_or_default()) % 100) as u8
 }

@@ -1,7 +1,7 @@
 //! Carries out a node's effects.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::time::Duration;
 
 use proxy_wasm::hostcalls;
@@ -11,7 +11,7 @@ use super::{envoy, wasi};
 use crate::Millis;
 use crate::config::{Config, Role};
 use crate::effect::{Effect, Ticket};
-use crate::http::{APP_HEADER, Call, CallResult, Failure, RELAY_HEADER, Reply, StreamId, Verdict, relay_header_value};
+use crate::http::{APP_HEADER, Call, CallResult, Failure, Keeping, RELAY_HEADER, RelayMark, Reply, StreamId, Verdict};
 use crate::metrics::{COUNTERS, Counter, GAUGES, Gauge, RELAY_COUNTERS, RELAY_GAUGES, full_name};
 use crate::node::Node;
 use crate::phase::Side;
@@ -22,7 +22,7 @@ pub struct Driver {
     id: String,
     node: RefCell<Node>,
     /// By the SDK's token: the core's ticket, and the most to read of the body.
-    calls: RefCell<BTreeMap<u32, (Ticket, Option<usize>)>>,
+    calls: RefCell<HashMap<u32, (Ticket, Option<usize>)>>,
     counters: Vec<(Counter, u32)>,
     gauges: Vec<(Gauge, u32)>,
     tick_period: Cell<Option<Millis>>,
@@ -71,13 +71,13 @@ impl Driver {
         if verdict.may_reach_app() {
             lead_to(node.app_for(id));
         }
-        let effects = node.take_effects();
+        let (effects, keeping) = (node.take_effects(), node.keeping(id));
         drop(node);
         // A request that only had its path read leaves nothing to do.
         if matches!(verdict, Verdict::Pass) && effects.is_empty() {
             return true;
         }
-        let goes_on = apply(verdict);
+        let goes_on = apply(id, verdict, keeping);
         effects.into_iter().for_each(|effect| self.carry_out(effect));
         self.carry_out_effects();
         goes_on
@@ -128,7 +128,7 @@ impl Driver {
                 if verdict.may_reach_app() {
                     self.with_node(|node| lead_to(node.app_for(id)));
                 }
-                if apply(verdict) {
+                if apply(id, verdict, self.with_node(|node| node.keeping(id)).unwrap_or_default()) {
                     _ = hostcalls::resume_http_request();
                 }
             }
@@ -172,11 +172,11 @@ fn lead_to(side: Side) {
 }
 
 /// Acts on the effective stream, and says whether the request goes on.
-fn apply(verdict: Verdict) -> bool {
+fn apply(id: StreamId, verdict: Verdict, keeping: Keeping) -> bool {
     match verdict {
         Verdict::Pass => return true,
         Verdict::Relay(reason) => {
-            let value = relay_header_value(reason, wasi::now());
+            let value = RelayMark { reason, keeping, look: id, since: wasi::now() }.to_string();
             _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, RELAY_HEADER, Some(&value));
             return true;
         }

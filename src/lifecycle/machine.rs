@@ -134,6 +134,10 @@ impl StateMachine {
         self.probe.note_outage();
     }
 
+    pub(super) fn note_silence(&mut self) {
+        self.state.is_silent = self.probe.is_silent;
+    }
+
     pub(super) fn on_probe(&mut self, finding: Finding, trigger_is_set: bool, step: &mut Step) {
         match finding {
             Finding::Passed { after_outage: true, .. } if self.resumes_after_restart(trigger_is_set) => {

@@ -29,6 +29,7 @@ pub(crate) use handover::HANDOVER_HEADER;
 use handover::NewProcess;
 use machine::StateMachine;
 use probe::Finding;
+pub(crate) use siblings::{check_siblings, why_no_sibling};
 
 use crate::Millis;
 use crate::config::{Config, DrainRules};
@@ -267,6 +268,7 @@ impl Lifecycle {
             _ => {}
         }
         self.on_probe_result(ticket, result, config, app_answered_at, step);
+        self.machine.note_silence();
         if let Some(trigger) = &config.drain.trigger
             && let Some(is_set) = self.trigger.on_result(ticket, result, trigger, step)
         {

@@ -36,6 +36,8 @@ pub(crate) struct Probe {
     failures: u32,
     /// The failures in a row that were not timeouts, in this phase.
     failing_answers: u32,
+    /// The last one timed out, and the app answered nothing else meanwhile.
+    pub is_silent: bool,
     /// Whether the next pass shows a restart.
     saw_outage: bool,
     #[serde(rename = "trouble")]
@@ -100,6 +102,7 @@ impl Probe {
             step.log(log::Level::Info, advice);
         }
         let next = self.connecting.take().map_or(0, |index| index + 1);
+        self.is_silent = answer == ProbeAnswer::TimedOut && app_answered_at() <= sent.sent_at;
         match answer {
             ProbeAnswer::Ready if next < readiness.connects_to.len() => {
                 self.connecting = Some(next);
@@ -116,7 +119,7 @@ impl Probe {
                 return None;
             }
             // Slow is not down.
-            ProbeAnswer::TimedOut if app_answered_at() > sent.sent_at => {
+            ProbeAnswer::TimedOut if !self.is_silent => {
                 self.failures = self.failing_answers;
                 self.error.report("readiness probe", format!("{error}, while the app answers other requests"), step);
                 return None;

@@ -57,8 +57,7 @@ impl SiblingWatch {
         if !waits || !list.siblings.any || config.drain.wait_with_sibling.is_none() {
             (self.confirmed_until, self.check_error) = (0, None);
         } else if self.check.is_none() && step.now >= self.check_due {
-            let call = Call::new("OPTIONS", "/".into()).with_header(RELAYED_HEADER, SIBLING_CHECK.into());
-            self.check = Some(step.call(call.to(&config.relay.cluster.0, "localhost", CHECK_TIMEOUT)));
+            self.check = Some(check_siblings(config, step));
             self.check_due = step.now + CHECK_INTERVAL;
         }
         match self.fault_of(list, is_listed, config, step.now).or_else(|| self.check_error.clone()) {
@@ -71,15 +70,7 @@ impl SiblingWatch {
         if self.check.take_if(|check| check.ticket == ticket).is_none() {
             return;
         }
-        // A mesh's policy may admit the callers but not the siblings.
-        let is_barred = |status| status == 403 && config.relay.siblings == SiblingSource::Route;
-        let cause = match result {
-            Ok(reply) if (502..=504).contains(&reply.status) || is_barred(reply.status) => {
-                Some(format!("HTTP {}", reply.status))
-            }
-            Ok(_) => None,
-            Err(failure) => Some(failure.to_string()),
-        };
+        let cause = why_no_sibling(result, config);
         if cause.is_none() {
             self.confirmed_until = now + CHECK_HOLDS_FOR;
         }
@@ -103,5 +94,28 @@ impl SiblingWatch {
             self.doubted_since.is_some_and(|since| now >= since + config.discovery.interval + LIST_LAG + cache);
         let unreadable = list.read_error.as_ref().map(|error| format!("cannot read the siblings: {error}"));
         unreadable.or(doubt.filter(|_| is_overdue).map(String::from))
+    }
+}
+
+pub(crate) fn check_siblings(config: &Config, step: &mut Step) -> Pending {
+    // Where a hash picks the sibling, Envoy takes that of a callout from its authority. A fixed one would ask only one.
+    let authority = match config.relay.siblings {
+        SiblingSource::Registry => format!("localhost:{}", step.random.u16(1..)),
+        SiblingSource::Route => "localhost".into(),
+    };
+    let call = Call::new("OPTIONS", "/".into()).with_header(RELAYED_HEADER, SIBLING_CHECK.into());
+    step.call(call.to(&config.relay.cluster.0, &authority, CHECK_TIMEOUT))
+}
+
+/// `None` if the result of that check shows a sibling that takes requests.
+pub(crate) fn why_no_sibling(result: &CallResult, config: &Config) -> Option<String> {
+    // A mesh's policy may admit the callers but not the siblings.
+    let is_barred = |status| status == 403 && config.relay.siblings == SiblingSource::Route;
+    match result {
+        Ok(reply) if (502..=504).contains(&reply.status) || is_barred(reply.status) => {
+            Some(format!("HTTP {}", reply.status))
+        }
+        Ok(_) => None,
+        Err(failure) => Some(failure.to_string()),
     }
 }

@@ -8,11 +8,13 @@ use crate::config::Config;
 use crate::control::{ControlApi, route};
 use crate::discovery::{ListReader, SharedLists};
 use crate::effect::Ticket;
-use crate::gate::Gate;
-use crate::http::{Breakage, CallResult, ReplyHead, Request, StreamFacts, StreamId, Verdict};
+use crate::gate::{Around, Gate};
+use crate::http::{Breakage, CallResult, Keeping, ReplyHead, Request, StreamFacts, StreamId, Verdict};
+use crate::paths::stays_under;
 use crate::phase::Side;
 use crate::shared::{
-    Candidate, GateView, OverflowNote, Record, ReportReader, SiblingList, Store, VACANCY_INTERVAL, lifecycle_key,
+    Candidate, GateView, OverflowNote, Record, ReportReader, RetryMemory, SiblingList, Store, VACANCY_INTERVAL,
+    lifecycle_key,
 };
 use crate::step::Step;
 use crate::{Millis, SECOND};
@@ -36,7 +38,7 @@ pub(super) struct GateNode {
 impl GateNode {
     pub fn new(config: Config, store: Box<dyn Store>, candidate: Candidate) -> Self {
         Self {
-            gate: Gate::default(),
+            gate: Gate::new(RetryMemory::new(&config.id, candidate.id)),
             view: Record::new(lifecycle_key(&config.id)),
             reporter: Reporter::new(&config.id, candidate.id),
             reports: ReportReader::new(&config.id),
@@ -67,8 +69,8 @@ impl GateNode {
         if self.gate.admit_if_wide_open(id).is_some() {
             return Verdict::Pass;
         }
-        let siblings = self.sibling_list().siblings;
-        let verdict = self.gate.on_request(id, request, siblings, &self.config, step);
+        let around = Around { siblings: self.sibling_list().siblings, config: &self.config, store: &*self.store };
+        let verdict = self.gate.on_request(id, request, around, step);
         if verdict != Verdict::Hold {
             return verdict;
         }
@@ -179,6 +181,10 @@ impl RoleNode for GateNode {
         self.gate.side_of(id).unwrap_or(earlier.map_or(state.side, |earlier| earlier.app))
     }
 
+    fn keeping(&self, id: StreamId) -> Keeping {
+        self.gate.keeping(id)
+    }
+
     fn on_request(&mut self, id: StreamId, request: &dyn Request, step: &mut Step) -> Verdict {
         if self.reads_paths() {
             let target = request.header(":path").unwrap_or_default();
@@ -188,7 +194,7 @@ impl RoleNode for GateNode {
                 self.view.refresh(&*self.store);
                 return verdict;
             }
-            if self.config.gate.bypass.0.iter().any(|prefix| target.starts_with(&prefix.0)) {
+            if self.config.gate.bypass.0.iter().any(|prefix| stays_under(&target, &prefix.0)) {
                 // A gate that sleeps is not told which app serves.
                 if self.config.deploy.is_some() && !self.gate.is_wide_open() {
                     self.view.refresh(&*self.store);
@@ -237,13 +243,16 @@ impl RoleNode for GateNode {
         if may_sleep && self.reporter.is_claimed() {
             self.sleep(step.now);
         }
-        self.gate.tick(list.siblings, &self.config, facts, step);
+        self.gate.tick(Around { siblings: list.siblings, config: &self.config, store: &*self.store }, facts, step);
         self.report(step.now);
         self.lead(&list, step);
         self.api.tick(&*self.store, step);
     }
 
     fn on_call_result(&mut self, ticket: Ticket, result: &CallResult, step: &mut Step) {
+        if self.gate.on_call_result(ticket, result, &self.config, step.now) {
+            return;
+        }
         if !self.sibling_reader.on_result(ticket, result, &self.lists, &self.config, &*self.store, step) {
             self.leader.on_result(ticket, result, &self.config, &*self.store, step);
             self.view_own_copy();

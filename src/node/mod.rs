@@ -13,7 +13,7 @@ use role::RoleNode;
 use crate::Millis;
 use crate::config::{Config, Role};
 use crate::effect::{Effect, Ticket};
-use crate::http::{Breakage, CallResult, ReplyHead, Request, StreamFacts, StreamId, Verdict};
+use crate::http::{Breakage, CallResult, Keeping, ReplyHead, Request, StreamFacts, StreamId, Verdict};
 use crate::phase::Side;
 use crate::shared::{Candidate, Store};
 use crate::step::Step;
@@ -52,6 +52,11 @@ impl Node {
     /// The app that gets a request whose verdict [may reach one](Verdict::may_reach_app).
     pub fn app_for(&self, id: StreamId) -> Side {
         self.role.app_for(id)
+    }
+
+    /// What the routes are to keep of a request whose verdict is [`Verdict::Relay`].
+    pub fn keeping(&self, id: StreamId) -> Keeping {
+        self.role.keeping(id)
     }
 
     pub fn on_request(&mut self, id: StreamId, request: &dyn Request) -> Verdict {

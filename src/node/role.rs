@@ -2,7 +2,7 @@
 
 use crate::Millis;
 use crate::effect::Ticket;
-use crate::http::{Breakage, CallResult, ReplyHead, Request, StreamFacts, StreamId, Verdict};
+use crate::http::{Breakage, CallResult, Keeping, ReplyHead, Request, StreamFacts, StreamId, Verdict};
 use crate::phase::Side;
 use crate::step::Step;
 
@@ -17,6 +17,10 @@ pub(super) trait RoleNode {
     }
 
     /// Sets `step.now` itself, if it needs the time.
+    fn keeping(&self, _: StreamId) -> Keeping {
+        Keeping::default()
+    }
+
     fn on_request(&mut self, id: StreamId, request: &dyn Request, step: &mut Step) -> Verdict;
 
     fn on_reply(&mut self, _: StreamId, _: &dyn ReplyHead) -> bool {

@@ -15,6 +15,10 @@ pub(super) const EXACT_WEIGHT_KEY: &str = "lameduck_weight";
 
 /// Says that a sidecar answers at the entry's address, and under which id it takes requests for this service.
 pub const SERVICE_KEY: &str = "lameduck_service";
+
+/// The further ports at which that sidecar takes relayed requests, with commas between them.
+pub const PORTS_KEY: &str = "lameduck_ports";
+
 #[derive(Debug, Clone, Copy, PartialEq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]

@@ -4,6 +4,7 @@ mod lease;
 mod overflow;
 mod record;
 mod reports;
+mod retry_memory;
 mod state;
 mod store;
 mod tally;
@@ -13,6 +14,7 @@ pub(crate) use lease::{Candidate, Lease, OVERDUE_AFTER, VACANCY_INTERVAL, WAKING
 pub(crate) use overflow::OverflowNote;
 pub(crate) use record::{Record, Stored};
 pub(crate) use reports::{Report, ReportReader, ReportSlot, Reports};
+pub(crate) use retry_memory::RetryMemory;
 pub(crate) use state::{Account, COLDEST, GateView, InstanceState, Orders, SiblingList, Siblings};
 pub use store::Store;
 pub(crate) use store::{key, lifecycle_key};

@@ -33,6 +33,8 @@ pub(crate) struct InstanceState {
     pub is_emptying_other: bool,
     pub orders: Orders,
     pub account: Account,
+    /// The app has answered neither its last probe nor any request meanwhile, so siblings should send it none.
+    pub is_silent: bool,
 }
 
 /// What a drain wants of the gates, beyond its phase. They end with that phase.
@@ -105,6 +107,7 @@ struct StoredState {
     is_emptying_other: bool,
     orders: Orders,
     account: Account,
+    is_silent: bool,
 }
 
 impl From<InstanceState> for StoredState {
@@ -122,6 +125,7 @@ impl From<InstanceState> for StoredState {
             is_emptying_other: state.is_emptying_other,
             orders: state.orders,
             account: state.account,
+            is_silent: state.is_silent,
         }
     }
 }
@@ -146,6 +150,7 @@ impl From<StoredState> for InstanceState {
             is_emptying_other: stored.is_emptying_other,
             orders: stored.orders,
             account: stored.account,
+            is_silent: stored.is_silent,
         }
     }
 }

@@ -26,17 +26,18 @@ fn with_sibling(changes: Value) -> Sidecar {
 }
 
 fn kept_of_100(sidecar: &mut Sidecar, visit: &Visit) -> u64 {
-    let requests: Vec<_> = (0..100).map(|_| sidecar.visit(1, visit.clone())).collect();
+    let of_client = |client| visit.clone().by(&format!("10.0.{}.{}:40000", client / 250, client % 250));
+    let requests: Vec<_> = (0..2000).map(|client| sidecar.visit(1, of_client(client))).collect();
     let count = |state: State| requests.iter().filter(|id| sidecar.state(**id) == state).count() as u64;
-    assert_eq!(count(State::InApp) + count(State::Relayed("warmup")), 100);
-    count(State::InApp)
+    assert_eq!(count(State::InApp) + count(State::Relayed("warmup")), 2000);
+    count(State::InApp) / 20
 }
 
 #[test]
 fn by_relay_the_kept_share_rises_from_a_tenth_to_all() {
     let mut sidecar = with_sibling(json!({ "warmup": { "duration": "10s", "by": "relay" } }));
     for share in [10, 25, 50, 75, 100, 100] {
-        assert_within(kept_of_100(&mut sidecar, &Visit::lasting(1)), share - 1..=share + 1);
+        assert_within(kept_of_100(&mut sidecar, &Visit::lasting(1)), share - 3..=share + 3);
         sidecar.run(2500);
     }
 }

@@ -1,6 +1,6 @@
 //! What Envoy's routes do with a request that a gate has relayed, as in `envoy/relay.yaml`.
 
-use lameduck::http::{ReplyKind, StreamId, relay_header_value};
+use lameduck::http::{Keeping, RelayMark, ReplyKind, StreamId};
 
 use super::World;
 use super::agenda::Event;
@@ -49,7 +49,8 @@ impl World {
     fn look_again(&mut self, id: StreamId) {
         let first = self.stream(id);
         let State::Relayed(reason) = first.state else { return };
-        let visit = first.visit.clone().with_header("x-lameduck-waiting", &relay_header_value(reason, first.since));
+        let mark = RelayMark { reason, keeping: Keeping::Little, look: id, since: first.since };
+        let visit = first.visit.clone().with_header("x-lameduck-waiting", &mark.to_string());
         let second = self.send_later(first.node, visit, 1);
         self.streams[second as usize].first_look = Some(id);
         self.streams[id as usize].second_look = Some(second);

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use lameduck::config::Config;
-use lameduck::registry::{Instance, Kind, SERVICE_KEY, Server};
+use lameduck::registry::{Instance, Kind, PORTS_KEY, SERVICE_KEY, Server};
 use serde_json::{Value, json};
 
 use super::clusters::{Cluster, Transport, one_or_many};
@@ -45,11 +45,16 @@ pub(super) fn describe(registries: &mut [Registry], settings: &Settings, port: u
     Ok(())
 }
 
-/// Adds the service's id to each entry, and returns them. Requests that are meant for the service carry it.
-pub(super) fn identify(filter: &mut Value, config: &Config) -> Vec<String> {
+/// Adds what siblings need to each entry. Returns the service's ids, which the requests that are meant for it carry.
+pub(super) fn identify(filter: &mut Value, config: &Config, ports: &Ports) -> Vec<String> {
+    let further: Vec<_> =
+        ports.further().iter().filter(|it| it.protocol == Protocol::Http).map(|it| it.port.to_string()).collect();
     let ids: Vec<_> = config.registrations().map(service_id).collect();
     for (section, id) in one_or_many(&mut filter["registry"]).iter_mut().zip(&ids) {
         section["metadata"][SERVICE_KEY] = json!(id);
+        if !further.is_empty() {
+            section["metadata"][PORTS_KEY] = json!(further.join(","));
+        }
     }
     ids
 }

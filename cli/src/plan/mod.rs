@@ -11,6 +11,7 @@ mod gate;
 mod gateway;
 mod host;
 mod inputs;
+mod memory;
 mod platform;
 mod ports;
 mod registries;
@@ -34,6 +35,7 @@ pub use clusters::{Cluster, Transport};
 pub use control::ControlApi;
 use draft::Draft;
 use inputs::Inputs;
+pub use memory::{Guard, Memory};
 pub use platform::{Mesh, Platform, Pod};
 pub use ports::{GatedPort, Ports, USUAL_APP_PORT, USUAL_CONTROL_PORT, USUAL_PORT};
 pub use relay::{Relay, Siblings};
@@ -65,6 +67,7 @@ pub struct Plan {
     pub routes: Vec<Route>,
     /// How many bytes of a body Envoy keeps, for a retry or while the request is held.
     pub retry_buffer: u64,
+    pub memory: Memory,
     /// The configuration of the gate, or of a gateway's discovery, as it is printed: without secrets.
     pub filter: Value,
     /// The same, as the filter reads it.
@@ -121,13 +124,18 @@ impl Plan {
         if !is_gateway && !control::is_on_gate(settings) {
             (filter["control"], config.control) = (Value::Null, None);
         }
+        let memory = Memory::decide(inputs, is_gateway)?;
+        if !is_gateway && platform.mesh().is_none() {
+            memory.limit_stalls(&mut filter, &mut config);
+        }
+        let buffers = (retry_buffer_mib, memory.retry_mib());
         let relay = siblings
             .filter(|_| config.relays())
-            .map(|siblings| relay::fit_to_routes(inputs, siblings, &ports, retry_buffer_mib, &mut filter, &mut config))
+            .map(|siblings| relay::fit_to_routes(inputs, siblings, &ports, buffers, &mut filter, &mut config))
             .transpose()?;
         // Under Istio and on a tcp port, no route asks for them.
         let has_routes = platform.mesh().is_none() && ports.main().protocol == Protocol::Http;
-        let service_ids = if has_routes { entry::identify(&mut filter, &config) } else { Vec::new() };
+        let service_ids = if has_routes { entry::identify(&mut filter, &config, &ports) } else { Vec::new() };
         remove_nulls(&mut filter);
         let bind = host::bind(inputs)?;
         let callers = Callers::decide(inputs, &ports, relay.is_some())?;
@@ -154,6 +162,7 @@ impl Plan {
             relay,
             routes,
             retry_buffer: u64::from(retry_buffer_mib) << 20,
+            memory,
             budget: Budget { app: seconds(config.budget()), proxy: seconds(config.proxy_budget()) },
             filter,
             config,
@@ -174,6 +183,7 @@ impl Plan {
         // Only the gate knows which app serves, so no request can go past it.
         if let Some(relay) = self.relay.as_mut().filter(|relay| !relay.bypass.is_empty()) {
             self.filter["gate"]["bypass"] = relay.bypass.iter().map(|prefix| literal(prefix)).collect();
+            self.filter["relay"].as_object_mut().and_then(|relay| relay.shift_remove("own_paths"));
             relay.bypass_skips_gate = false;
         }
         Ok(())

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::bootstrap::{admin_address, extension, socket, typed, with};
 use super::listener::preserve_case;
+use super::memory::{http2_windows, small_buffers};
 use crate::address::Address;
 use crate::plan::Plan;
 
@@ -67,7 +68,7 @@ pub fn protocol_options(keys: Value) -> Value {
 /// The same for every cluster that a request can cross: HTTP/2 and gRPC go on as they came.
 pub fn same_protocol(more: Value) -> Value {
     let keys = json!({ "use_downstream_protocol_config": {
-        "http2_protocol_options": {},
+        "http2_protocol_options": http2_windows(),
         "http_protocol_options": { "enable_trailers": true, "header_key_format": preserve_case() },
     } });
     protocol_options(with(keys, more))
@@ -87,11 +88,12 @@ pub fn mutating(mutations: Value) -> Value {
 
 /// One that carries callers' requests inside this machine.
 pub fn carrying(name: &str, endpoints: &[Value], protocol: Value) -> Value {
-    json!({
+    let keys = json!({
         "name": name,
         "connect_timeout": PATIENT_CONNECT,
         "circuit_breakers": no_limits(),
         "typed_extension_protocol_options": protocol,
         "load_assignment": assignment(name, endpoints),
-    })
+    });
+    with(keys, small_buffers())
 }

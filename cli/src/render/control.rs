@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::bootstrap::{Part, socket, with};
 use super::headers::equals;
 use super::listener::{address, any_client, listener, router, virtual_host};
+use super::memory::never_paused;
 use super::plugin;
 use crate::address::Address;
 use crate::plan::Plan;
@@ -12,7 +13,7 @@ use crate::plan::Plan;
 pub fn control(plan: &Plan, module: &str) -> Part {
     let filters = plan.relay.iter().map(|_| plugin::poll_reader()).chain([plugin::control(plan, module)]);
     // Its connections stay when those of the callers are told to close.
-    let keys = json!({ "drain_type": "MODIFY_ONLY" });
+    let keys = with(json!({ "drain_type": "MODIFY_ONLY" }), never_paused());
     let http = with(silent_while_draining(), json!({ "http_protocol_options": any_client() }));
     Part {
         comment: "The control API has a listener of its own, so the traffic port exposes nothing and never reads a path.",
@@ -24,7 +25,13 @@ pub fn discovery(plan: &Plan, module: &str) -> Part {
     let filters = vec![plugin::poll_reader(), plugin::discovery(plan, module)];
     Part {
         comment: "Envoy polls this listener of its own for each service's instances. A poll is held until they change.",
-        value: on_control_port("discovery", plan, json!({}), json!({ "http_protocol_options": any_client() }), filters),
+        value: on_control_port(
+            "discovery",
+            plan,
+            never_paused(),
+            json!({ "http_protocol_options": any_client() }),
+            filters,
+        ),
     }
 }
 
@@ -59,7 +66,7 @@ pub fn metrics(plan: &Plan, more: &[Value]) -> Option<Part> {
     let keys = json!({ "address": address(plan.bind, plan.ports.metrics?), "drain_type": "MODIFY_ONLY" });
     Some(Part {
         comment: "Serves the metrics and nothing else of the admin port, which could stop Envoy.",
-        value: listener("metrics", keys, http),
+        value: listener("metrics", with(keys, never_paused()), http),
     })
 }
 

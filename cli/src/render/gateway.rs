@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 use super::app::to_cluster;
 use super::bootstrap::{Bootstrap, Part, admin, how_to_change, with};
 use super::clusters::{self, loopback};
-use super::headers::{REFUSED, append_caller};
+use super::headers::{append_caller, never_replied, own_names};
+use super::instances::Asks;
 use super::listener::{listener, router, traffic_socket, transparent, virtual_host};
+use super::memory::{overload_manager, paced};
 use super::retry::{self, Tries};
 use super::{called, control, entrance, instances};
 use crate::plan::Plan;
@@ -21,7 +23,7 @@ pub fn bootstrap(plan: &Plan, module: &str) -> Bootstrap {
     let services: BTreeSet<_> = plan.routes.iter().map(|route| route.service.as_str()).collect();
     let service = |name| Part {
         comment: "The instances of the service that has this name in the registry.",
-        value: instances::cluster(name, limits(), instances::from_registry("discovery", "5s")),
+        value: instances::cluster(name, limits(), instances::from_registry("discovery", Asks::Nothing)),
     };
     let mut clusters: Vec<_> = services.into_iter().map(service).collect();
     clusters.push(Part {
@@ -39,6 +41,7 @@ pub fn bootstrap(plan: &Plan, module: &str) -> Bootstrap {
     header.extend(how_to_change(plan));
     // Envoy polls for endpoints only if it has a name. Any will do.
     let head = json!({ "node": { "id": "gateway", "cluster": "gateway" }, "admin": admin(plan) });
+    let head = with(head, overload_manager(&plan.memory));
     Bootstrap { header, head, listeners, clusters }
 }
 
@@ -54,15 +57,19 @@ fn traffic(plan: &Plan) -> Part {
         // Together about 2 s, in which a stale list is read anew.
         "retry_policy": retry::on_another_instance(Tries(12, "0.01s", "0.5s")),
     });
-    // An instance without a sidecar may copy a refusal into its reply, which would be sent again.
-    let headers = json!({ "request_headers_to_remove": [REFUSED], "request_headers_to_add": [append_caller()] });
+    // A caller must not pass for a sibling, nor have a refusal copied into a reply, which would be sent again.
+    let headers = json!({
+        "request_headers_to_remove": own_names(&[]),
+        "request_headers_to_add": [append_caller()],
+        "response_headers_to_remove": never_replied(),
+    });
     let http = json!({ "route_config": with(headers, virtual_host("services", host)), "http_filters": [router()] });
     let port = plan.ports.main();
     Part {
         comment: "No request on this listener passes through the module.",
         value: entrance::of_http(
             plan,
-            listener(&port.listener, traffic_socket(plan.bind, port.port), transparent(http)),
+            listener(&port.listener, with(traffic_socket(plan.bind, port.port), paced()), transparent(http)),
         ),
     }
 }

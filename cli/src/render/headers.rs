@@ -1,5 +1,6 @@
 //! The headers by which the gate, the routes and the siblings talk, and how a route matches or sets one.
 
+use lameduck::http::CALLED_HEADER;
 use serde_json::{Value, json};
 
 /// The caller's address. A route cannot match the socket's, so a header carries it there.
@@ -22,7 +23,22 @@ pub const REFUSED: &str = "x-lameduck-refused";
 /// The same, inside one Envoy.
 pub const HOP_REFUSED: &str = "x-lameduck-hop-refused";
 
+/// In a reply, it makes the Envoy that gets it avoid the sender.
+const FAILS_HEALTH_CHECK: &str = "x-envoy-immediate-health-check-fail";
+
 pub const PEER_ADDRESS: &str = "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%";
+
+/// What neither an app nor a caller gets to see, but for the names in `kept`.
+pub fn own_names(kept: &[&str]) -> Vec<&'static str> {
+    let all = [PEER, SCHEME, RELAY, WAITING, RELAYED, SERVICE, IDENTIFY, APP, REFUSED, HOP_REFUSED, CALLED_HEADER];
+    all.into_iter().filter(|name| !kept.contains(name)).collect()
+}
+
+/// What no reply keeps. Only the route knows whether a refusal is lameduck's own, and the gate has yet to read
+/// the called host.
+pub fn never_replied() -> Vec<&'static str> {
+    [own_names(&[REFUSED, CALLED_HEADER]), vec![FAILS_HEALTH_CHECK]].concat()
+}
 
 pub fn is_present(name: &str) -> Value {
     json!({ "name": name, "present_match": true })
@@ -30,6 +46,10 @@ pub fn is_present(name: &str) -> Value {
 
 pub fn equals(name: &str, value: &str) -> Value {
     json!({ "name": name, "string_match": { "exact": value } })
+}
+
+pub fn contains(name: &str, text: &str) -> Value {
+    json!({ "name": name, "string_match": { "contains": text, "ignore_case": true } })
 }
 
 pub fn matches(name: &str, regex: &str) -> Value {

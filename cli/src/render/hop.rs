@@ -1,43 +1,68 @@
-//! The way to the siblings: two listeners without a socket, and their clusters.
+//! The way to the siblings, of which each gated port has its own: two listeners without a socket, and their clusters.
 
+use lameduck::http::{Keeping, ONCE_MARK, SMALL_BODY};
 use serde_json::{Value, json};
 
 use super::app::{self, App, to_cluster};
-use super::bootstrap::{Part, with};
+use super::bootstrap::{Part, extension, with};
 use super::clusters::{self, assignment, by_dns, carrying, no_limits, same_protocol};
-use super::headers::{APP, HOP_REFUSED, PEER, REFUSED, RELAY, RELAYED, WAITING, add, any_path, append, is_present};
-use super::instances;
+use super::headers::{APP, HOP_REFUSED, PEER, REFUSED, RELAY, RELAYED, WAITING, add, any_path, append};
+use super::headers::{contains, is_present};
+use super::instances::{self, Asks};
 use super::listener::{listener, router, transparent, virtual_host};
+use super::memory::{never_paused, small_buffers};
 use super::retry::{self, Tries};
-use crate::plan::{Plan, Siblings};
+use crate::plan::{GatedPort, Plan, Siblings};
 
 pub const HOP: &str = "hop";
 pub const SECOND_LOOK: &str = "second_look";
 const SIBLINGS: &str = "siblings";
 
+/// The name of that listener or cluster for this port.
+pub fn name(kind: &str, port: &GatedPort) -> String {
+    port.listener.replacen("traffic", kind, 1)
+}
+
 pub fn endpoint(listener: &str) -> Value {
     json!({ "endpoint": { "address": { "envoy_internal_address": { "server_listener_name": listener } } } })
 }
 
-pub fn hop(plan: &Plan) -> Part {
-    let host = json!({ "request_body_buffer_limit": plan.retry_buffer, "routes": [to_siblings(&[])] });
+pub fn hop(plan: &Plan, port: &GatedPort) -> Part {
+    let host = virtual_host(SIBLINGS, json!({ "routes": to_siblings(plan, port, &[]) }));
+    let routes = with(json!({ "request_headers_to_remove": [WAITING] }), host);
     Part {
         comment: "A retry cannot change its cluster, so this lets the siblings stand as one endpoint beside the app.",
-        value: internal(HOP, json!({}), virtual_host(SIBLINGS, host), json!([router()])),
+        value: internal(&name(HOP, port), routes, json!([rationing(plan), router()])),
     }
 }
 
+/// The hop has no gate to share out the memory for large bodies. It is busy only until the probe finds a crash.
+fn rationing(plan: &Plan) -> Value {
+    let (ration, whole, nothing) = (plan.retry_buffer, Keeping::Whole.word(), Keeping::Nothing.word());
+    let source = format!(
+        r#"-- Each worker keeps one ration of large bodies in 5 s. The others are sent once.
+local left, renewed = 0, 0
+function envoy_on_request(request)
+  local size = tonumber(request:headers():get("content-length")) or 0
+  if size <= {SMALL_BODY} then return end
+  if math.abs(os.time() - renewed) >= 5 then left, renewed = {ration}, os.time() end
+  request:headers():replace("{WAITING}", size <= left and "{whole}" or "{nothing}")
+  if size <= left then left = left - size end
+end
+"#
+    );
+    let keys = json!({ "default_source_code": { "inline_string": source } });
+    extension("envoy.filters.http.lua", "filters.http.lua.v3.Lua", keys)
+}
+
 /// It sends the request to a sibling, holds it, or lets it in by the routes of `to_app` if the app is back.
-pub fn second_look(plan: &Plan, to_app: Vec<Value>, gate: Value) -> Part {
-    let routes = [vec![to_siblings(&[is_present(RELAY)])], to_app].concat();
-    let host =
-        virtual_host("siblings_or_app", json!({ "request_body_buffer_limit": plan.retry_buffer, "routes": routes }));
+pub fn second_look(plan: &Plan, port: &GatedPort, to_app: Vec<Value>, gate: Value) -> Part {
+    let routes = [to_siblings(plan, port, &[is_present(RELAY)]), to_app].concat();
+    let host = virtual_host("siblings_or_app", json!({ "routes": routes }));
     let routes = with(json!({ "request_headers_to_remove": [RELAY, WAITING, PEER, APP] }), host);
-    // Envoy sees a caller leave only once it has read the whole body, and 1.36 holds no more of one than this.
-    let buffer = json!({ "per_connection_buffer_limit_bytes": plan.retry_buffer });
     Part {
         comment: "A retry does not pass the gate, so the gate stands here once more. Keep it the same as the first.",
-        value: internal(SECOND_LOOK, buffer, routes, gate),
+        value: internal(&name(SECOND_LOOK, port), routes, gate),
     }
 }
 
@@ -53,44 +78,67 @@ pub fn to_app(app: &App) -> Vec<Value> {
     app::routes(&app.only, keys)
 }
 
-fn to_siblings(only: &[Value]) -> Value {
-    // Other lanes and cold siblings have lower priorities.
-    let policy = with(retry::on_another_instance(Tries(4, "0.002s", "0.02s")), retry::next_priority(3));
-    json!({
-        "match": any_path(only),
-        // A digit more for each hop.
-        "request_headers_to_add": [add(RELAYED, &format!("1%REQ({RELAYED})%"), "OVERWRITE_IF_EXISTS_OR_ADD")],
-        // A refusal leaves here under a name of its own, which is taken out of every reply that comes in.
-        "response_headers_to_remove": [HOP_REFUSED],
-        "response_headers_to_add": [append(HOP_REFUSED, &format!("%RESP({REFUSED})%"))],
-        "route": with(to_cluster(SIBLINGS), json!({ "retry_policy": policy })),
-    })
+fn to_siblings(plan: &Plan, port: &GatedPort, only: &[Value]) -> Vec<Value> {
+    // The first entry is the client. By now the list has the peer, if it had nobody else.
+    let first_entry = json!({ "pattern": { "regex": r"\s*,.*" }, "substitution": "" });
+    let action = json!({
+        "retry_policy": retry::on_another_instance(Tries(4, "0.002s", "0.02s")),
+        "hash_policy": [{ "header": { "header_name": "x-forwarded-for", "regex_rewrite": first_entry } }],
+    });
+    let route = |keeping: Keeping| {
+        let marked = Vec::from_iter((keeping != Keeping::Little).then(|| contains(WAITING, keeping.word())));
+        // A digit more for each hop. A closed sibling does not refuse what could not be sent again.
+        let digit = if keeping == Keeping::Nothing { ONCE_MARK } else { '1' };
+        json!({
+            "match": any_path(&[only, &marked].concat()),
+            "request_body_buffer_limit": if keeping == Keeping::Whole { plan.retry_buffer } else { SMALL_BODY },
+            "request_headers_to_add": [add(RELAYED, &format!("{digit}%REQ({RELAYED})%"), "OVERWRITE_IF_EXISTS_OR_ADD")],
+            // A refusal leaves here under a name of its own, which is taken out of every reply that comes in.
+            "response_headers_to_remove": [HOP_REFUSED],
+            "response_headers_to_add": [append(HOP_REFUSED, &format!("%RESP({REFUSED})%"))],
+            "route": with(to_cluster(&name(SIBLINGS, port)), action.clone()),
+        })
+    };
+    [Keeping::Whole, Keeping::Nothing, Keeping::Little].map(route).into()
 }
 
-fn internal(name: &str, keys: Value, routes: Value, filters: Value) -> Value {
+fn internal(name: &str, routes: Value, filters: Value) -> Value {
     let unreachable =
         retry::mark_unreachable(&["UF", "UH"], &[append("retry-after", "1"), append(HOP_REFUSED, "unreachable")]);
     let http =
         transparent(json!({ "local_reply_config": unreachable, "route_config": routes, "http_filters": filters }));
-    listener(name, with(json!({ "internal_listener": {}, "drain_type": "MODIFY_ONLY" }), keys), http)
+    let keys = json!({ "internal_listener": {}, "drain_type": "MODIFY_ONLY" });
+    listener(name, with(with(keys, small_buffers()), never_paused()), http)
 }
 
-pub fn clusters(siblings: &Siblings) -> [Part; 2] {
+/// `place` is the port's among the gated ones.
+pub fn clusters(siblings: &Siblings, place: usize, port: &GatedPort) -> [Part; 2] {
+    let (second_look, cluster) = (name(SECOND_LOOK, port), name(SIBLINGS, port));
     let (comment, source) = match siblings {
-        Siblings::Balancer(address) => (
+        Siblings::Balancer(addresses) => (
             "A load balancer before the instances. If it picks this one, the closed gate refuses and Envoy tries again.",
-            with(by_dns(), json!({ "load_assignment": assignment(SIBLINGS, &[clusters::endpoint(address)]) })),
+            with(
+                by_dns(),
+                json!({ "load_assignment": assignment(&cluster, &[clusters::endpoint(&addresses[place])]) }),
+            ),
         ),
-        _ => (
-            "The service's callable instances, less this one. The control listener holds each poll until they change.",
-            instances::from_registry("control", "1s"),
-        ),
+        _ => {
+            let resource = (place > 0).then(|| format!("{SIBLINGS}/{place}"));
+            // A hash of the client picks the sibling, and every sidecar picks the same.
+            let keys = json!({ "lb_policy": "MAGLEV", "eds_cluster_config": { "service_name": resource } });
+            (
+                "The service's callable instances, less this one. The control listener holds each poll until they change.",
+                with(instances::from_registry("control", Asks::WhetherOpen), keys),
+            )
+        }
     };
+    let kept_open =
+        json!({ "common_http_protocol_options": { "max_connection_duration": "10s", "idle_timeout": "1s" } });
     [
         Part {
             comment: "The way to the listener of that name.",
-            value: carrying(SECOND_LOOK, &[endpoint(SECOND_LOOK)], same_protocol(json!({}))),
+            value: carrying(&second_look, &[endpoint(&second_look)], same_protocol(kept_open)),
         },
-        Part { comment, value: instances::cluster(SIBLINGS, no_limits(), source) },
+        Part { comment, value: instances::cluster(&cluster, no_limits(), source) },
     ]
 }

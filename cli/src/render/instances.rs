@@ -5,11 +5,26 @@ use serde_json::{Value, json};
 use super::bootstrap::with;
 use super::clusters::{mutating, same_protocol};
 use super::headers::{IDENTIFY, REFUSED, RELAYED, SERVICE, any_path, append, equals, is_present};
+use super::memory::small_buffers;
 use super::plugin::no_gate;
 
 const IDENTITY: &str = "lameduck-sidecar";
 /// The service that an entry is for, if it has a sidecar.
 const SERVICE_OF_ENTRY: &str = "%UPSTREAM_METADATA(lameduck:service)%";
+
+/// What a health check wants to know of an instance, beyond that it is the one that was meant.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Asks {
+    /// A gateway has nowhere to hold a request, so it needs the closed instances too, which hold or relay it.
+    Nothing,
+    WhetherOpen,
+}
+
+impl Asks {
+    fn word(self) -> &'static str {
+        if self == Self::WhetherOpen { "open" } else { "1" }
+    }
+}
 
 /// `source` has the keys that say where its endpoints come from.
 pub fn cluster(name: &str, limits: Value, source: Value) -> Value {
@@ -32,7 +47,7 @@ pub fn cluster(name: &str, limits: Value, source: Value) -> Value {
         },
         "typed_extension_protocol_options": protocol(),
     });
-    with(with(json!({ "name": name }), source), keys)
+    with(with(with(json!({ "name": name }), source), keys), small_buffers())
 }
 
 fn protocol() -> Value {
@@ -42,15 +57,15 @@ fn protocol() -> Value {
         "http_filters": mutating(json!({ "request_mutations": name_the_service })),
         "common_http_protocol_options": {
             "idle_timeout": "0.4s",
-            // New requests then leave a connection whose peer has vanished. Pings would cut open ones when they are late.
-            "max_connection_duration": "1s",
+            // New requests then leave a connection whose peer has vanished, even where no health check finds that out.
+            // Pings would cut open ones when they are late.
+            "max_connection_duration": "10s",
         },
     }))
 }
 
-/// Endpoints from the registry, by way of the filter behind the cluster `filter`. `idle` is the time between two health
-/// checks while the cluster has had no request.
-pub fn from_registry(filter: &str, idle: &str) -> Value {
+/// Endpoints from the registry, by way of the filter behind the cluster `filter`.
+pub fn from_registry(filter: &str, asks: Asks) -> Value {
     json!({
         "type": "EDS",
         "eds_cluster_config": { "eds_config": {
@@ -65,7 +80,7 @@ pub fn from_registry(filter: &str, idle: &str) -> Value {
                 "request_timeout": "30s",
             },
         } },
-        "health_checks": [identification(idle)],
+        "health_checks": [identification(asks)],
         "ignore_health_on_host_removal": true,
         "common_lb_config": {
             // By default, Envoy tries the failed ones too once they are many.
@@ -78,14 +93,16 @@ pub fn from_registry(filter: &str, idle: &str) -> Value {
 }
 
 /// An entry that says that it has a sidecar is used only while a sidecar of its service answers at its address.
-fn identification(idle: &str) -> Value {
+fn identification(asks: Asks) -> Value {
+    // A sidecar holds a request while it has no sibling, so it can afford to drop a slow one sooner.
+    let (idle, timeout) = if asks == Asks::WhetherOpen { ("1s", "2s") } else { ("5s", "3s") };
     let in_hexadecimal: String = IDENTITY.bytes().map(|byte| format!("{byte:02x}")).collect();
     json!({
         "interval": "1s",
         "no_traffic_interval": idle,
         "unhealthy_interval": "0.25s",
         "unhealthy_edge_interval": "0.25s",
-        "timeout": "3s",
+        "timeout": timeout,
         "unhealthy_threshold": 1,
         "healthy_threshold": 1,
         "http_health_check": {
@@ -93,7 +110,7 @@ fn identification(idle: &str) -> Value {
             "path": "/",
             "method": "OPTIONS",
             // With the last, an older sidecar answers by itself.
-            "request_headers_to_add": [append(IDENTIFY, "1"), append(SERVICE, SERVICE_OF_ENTRY), append(RELAYED, "check")],
+            "request_headers_to_add": [append(IDENTIFY, asks.word()), append(SERVICE, SERVICE_OF_ENTRY), append(RELAYED, "check")],
             "receive": [{ "text": in_hexadecimal }],
         },
     })
@@ -111,17 +128,24 @@ pub fn checks(service_ids: &[String]) -> Vec<Value> {
             "response_headers_to_add": [append(REFUSED, "misdirected")],
             "direct_response": { "status": 503, "body": { "inline_string": "another service has this address now\n" } },
         }),
-        json!({
-            "match": any_path(&[is_present(IDENTIFY), equals(":method", "OPTIONS")]),
-            "typed_per_filter_config": no_gate(),
-            "direct_response": { "status": 200, "body": { "inline_string": IDENTITY } },
-        }),
+        // A gate that takes no requests has answered by now.
+        identity(Asks::WhetherOpen),
+        with(identity(Asks::Nothing), json!({ "typed_per_filter_config": no_gate() })),
         open_check(),
     ]
 }
 
+fn identity(asks: Asks) -> Value {
+    let answer = json!({ "status": 200, "body": { "inline_string": IDENTITY } });
+    json!({ "match": check(&[equals(IDENTIFY, asks.word())]), "direct_response": answer })
+}
+
 /// A leaving sibling asks whether this gate is open. A closed one has refused by now.
 pub fn open_check() -> Value {
-    let headers = [equals(RELAYED, "check"), equals(":method", "OPTIONS")];
-    json!({ "match": any_path(&headers), "direct_response": { "status": 204 } })
+    json!({ "match": check(&[]), "direct_response": { "status": 204 } })
+}
+
+/// Exactly what the gate takes for a check, and so does not count.
+fn check(more: &[Value]) -> Value {
+    json!({ "path": "/", "headers": ([&[equals(RELAYED, "check"), equals(":method", "OPTIONS")], more].concat()) })
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::bootstrap::{extension, socket, typed, with};
 use super::headers::{SCHEME, add, append};
+use super::memory::http2_windows;
 use crate::address::Address;
 
 pub const MANAGER: &str = "envoy.filters.network.http_connection_manager";
@@ -87,7 +88,7 @@ pub fn transparent(more: Value) -> Value {
         // Go's limit, the highest of the common servers.
         "max_request_headers_kb": 1024,
         "common_http_protocol_options": { "max_headers_count": 10_000 },
-        "http2_protocol_options": { "max_concurrent_streams": i32::MAX },
+        "http2_protocol_options": with(json!({ "max_concurrent_streams": i32::MAX }), http2_windows()),
         "http_protocol_options": {
             // nginx sends HTTP/1.0 by default.
             "accept_http_10": true,

@@ -13,6 +13,7 @@ mod hop;
 mod instances;
 mod istio;
 mod listener;
+mod memory;
 mod plugin;
 mod redirects;
 mod relay;

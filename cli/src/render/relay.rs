@@ -1,42 +1,61 @@
 //! The routes of a gated port that relays, and the clusters in which the app and the hop stand side by side.
 
+use lameduck::http::Keeping;
 use serde_json::{Value, json};
 
 use super::app::{self, App, Caller, to_cluster};
 use super::bootstrap::{Part, with};
 use super::clusters::{carrying, endpoint, mutating, same_protocol};
 use super::headers::{HOP_REFUSED, PEER, REFUSED, RELAY, RELAYED, WAITING, add, any_path, append, append_caller};
-use super::headers::{equals, is_present};
+use super::headers::{contains, equals, is_present};
 use super::plugin::no_gate;
 use super::{hop, retry};
-use crate::plan::{Plan, Relay};
+use crate::plan::{GatedPort, Plan, Relay};
 
 /// For the requests that the gate has marked: those that a cold app is spared, and those of a closed gate.
-pub fn away_from_apps(plan: &Plan, apps: &[App]) -> Vec<Value> {
-    let buffered =
-        |headers: &[Value]| json!({ "match": any_path(headers), "request_body_buffer_limit": plan.retry_buffer });
+pub fn away_from_apps(plan: &Plan, port: &GatedPort, apps: &[App]) -> Vec<Value> {
+    let kept_whole = json!({ "request_body_buffer_limit": plan.retry_buffer });
     let spared = |app: &App| {
         let keys = to(Caller::Remote, &format!("hop_then_{}", app.name), Some(retry::back_to_the_app()));
-        with(buffered(&[&[equals(RELAY, "warmup")], &app.only[..]].concat()), keys)
+        let matched = json!({ "match": any_path(&[&[equals(RELAY, "warmup")], &app.only[..]].concat()) });
+        with(with(matched, kept_whole.clone()), keys)
     };
     // Each time that no sibling takes the request, the gate sees it again.
-    let closed = json!({
-        "request_headers_to_add": [append_caller(), append(WAITING, &format!("%REQ({RELAY})%"))],
-        "route": with(to_cluster(hop::SECOND_LOOK), json!({ "retry_policy": retry::until_the_gate_gives_up() })),
-    });
-    apps.iter().map(spared).chain([with(buffered(&[is_present(RELAY)]), closed)]).collect()
+    let closed = |mark: Value, retry_policy: Option<Value>| {
+        json!({
+            "match": any_path(&[mark]),
+            "request_headers_to_add": [append_caller(), append(WAITING, &format!("%REQ({RELAY})%"))],
+            "route": with(to_cluster(&hop::name(hop::SECOND_LOOK, port)), json!({ "retry_policy": retry_policy })),
+        })
+    };
+    let again = || Some(retry::until_the_gate_gives_up());
+    let closed = [
+        with(closed(contains(RELAY, Keeping::Whole.word()), again()), kept_whole.clone()),
+        closed(contains(RELAY, Keeping::Nothing.word()), None),
+        closed(is_present(RELAY), again()),
+    ];
+    apps.iter().map(spared).chain(closed).collect()
 }
 
 pub fn to_app(app: &App, relay: &Relay) -> Vec<Value> {
     let uncovered = |caller| to(caller, &app.cluster_for(caller), None);
     let matching = |headers: &[Value]| any_path(&[&app.only, headers].concat());
+    // These ask about this app, so no sibling covers them.
+    let own = |path: Value, only: &[Value], skips_gate: bool| {
+        [Caller::Local, Caller::Remote].map(|caller| {
+            let matched = with(matching(&[only, &caller.matchers()].concat()), path.clone());
+            let keys = json!({ "match": matched, "typed_per_filter_config": skips_gate.then(no_gate) });
+            with(with(json!({}), keys), uncovered(caller))
+        })
+    };
+    // An app may resolve dots, and so leave the prefix.
+    let stays_under = ["..", "%2e"].map(|dots| with(contains(":path", dots), json!({ "invert_match": true })));
     let mut routes = Vec::new();
     for prefix in &relay.bypass {
-        routes.extend([Caller::Local, Caller::Remote].map(|caller| {
-            let matched = with(matching(&caller.matchers()), json!({ "prefix": prefix }));
-            let keys = json!({ "match": matched, "typed_per_filter_config": relay.bypass_skips_gate.then(no_gate) });
-            with(with(json!({}), keys), uncovered(caller))
-        }));
+        routes.extend(own(json!({ "prefix": prefix }), &stays_under, relay.bypass_skips_gate));
+    }
+    for path in &relay.own_paths {
+        routes.extend(own(json!({ "prefix": null, "path": path }), &[], false));
     }
     // A sibling sent these, and will itself try another if the app has crashed.
     routes.push(with(json!({ "match": matching(&[is_present(RELAYED)]) }), uncovered(Caller::Remote)));
@@ -60,10 +79,10 @@ fn then_hop(app: &App, caller: Caller) -> String {
     format!("{}_then_hop", app.cluster_for(caller))
 }
 
-pub fn clusters(app: &App) -> [Part; 3] {
+pub fn clusters(port: &GatedPort, app: &App) -> [Part; 3] {
     let own = endpoint(app.address);
     let hop = with(
-        hop::endpoint(hop::HOP),
+        hop::endpoint(&hop::name(hop::HOP, port)),
         json!({ "metadata": { "filter_metadata": { "lameduck": { "endpoint": "hop" } } } }),
     );
     // A retry goes by a reply's headers alone, so they must show whether the app or the hop sent it.

@@ -17,7 +17,8 @@ pub fn on_another_instance(tries: Tries) -> Value {
     );
     // Each of these means that no app has seen the request, so a POST is safe too.
     let policy = policy("connect-failure,refused-stream,reset-before-request,retriable-headers", is_present(REFUSED));
-    with(paced(policy, tries), json!({ "host_selection_retry_max_attempts": 5, "retry_host_predicate": [others] }))
+    // A hash draws the same hosts for a client each time, so it must draw until it finds one that was not tried.
+    with(paced(policy, tries), json!({ "host_selection_retry_max_attempts": 50, "retry_host_predicate": [others] }))
 }
 
 /// If the app has crashed, every second attempt goes to a sibling.
@@ -25,13 +26,13 @@ pub fn crash_cover() -> Value {
     let policy = policy("connect-failure,reset-before-request,retriable-headers", refused_by_hop());
     // Together about 2 s, in which a stale list is read anew. The number is even, so that the last attempt is the
     // app's, whose failure Envoy marks as one to retry.
-    with(paced(policy, Tries(16, "0.001s", "0.5s")), next_priority(1))
+    with(paced(policy, Tries(16, "0.001s", "0.5s")), next_priority())
 }
 
 /// What no sibling takes from a cold app, it gets after all.
 pub fn back_to_the_app() -> Value {
     let once = json!({ "retry_back_off": { "base_interval": "0.001s" } });
-    with(with(policy("retriable-headers", refused_by_hop()), once), next_priority(1))
+    with(with(policy("retriable-headers", refused_by_hop()), once), next_priority())
 }
 
 /// The gate paces these, and ends them after `gate.stall_timeout`.
@@ -39,12 +40,12 @@ pub fn until_the_gate_gives_up() -> Value {
     paced(policy("retriable-headers", is_present(HOP_REFUSED)), Tries(10_000, "0.001s", "0.02s"))
 }
 
-/// Endpoints of a lower priority get their turn after this many attempts.
-pub fn next_priority(attempts: u32) -> Value {
+/// Endpoints of a lower priority get their turn at the next attempt.
+fn next_priority() -> Value {
     json!({ "retry_priority": extension(
         "envoy.retry_priorities.previous_priorities",
         "retry.priority.previous_priorities.v3.PreviousPrioritiesConfig",
-        json!({ "update_frequency": attempts }),
+        json!({ "update_frequency": 1 }),
     ) })
 }
 

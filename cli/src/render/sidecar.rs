@@ -1,15 +1,20 @@
 //! Envoy beside an app.
 
+use std::iter::repeat;
+
+use lameduck::http::SMALL_BODY;
 use serde_json::{Value, json};
 
 use super::app::{self, App};
 use super::bootstrap::{Bootstrap, Part, admin, extension, how_to_change, with};
 use super::clusters::{loopback, to_admin};
-use super::headers::{APP, HOP_REFUSED, PEER, PEER_ADDRESS, REFUSED, RELAY, RELAYED, SERVICE, WAITING, add, append};
+use super::headers::{APP, IDENTIFY, PEER, PEER_ADDRESS, REFUSED, RELAY, RELAYED, SERVICE, add, append};
+use super::headers::{never_replied, own_names};
 use super::listener::{early_mutations, listener, traffic_socket, transparent, virtual_host};
+use super::memory::{BUFFER_KIB, mark_overloaded, overload_manager, paced};
 use super::redirects::name_the_called_host;
 use super::{access_log, called, control, entrance, hop, instances, plugin, relay, retry, tunnel};
-use crate::plan::{GatedPort, Plan, Relay};
+use crate::plan::{GatedPort, Guard, Plan, Relay};
 use crate::settings::Protocol;
 
 pub fn bootstrap(plan: &Plan, module: &str) -> Bootstrap {
@@ -30,12 +35,13 @@ pub fn bootstrap(plan: &Plan, module: &str) -> Bootstrap {
         let value = entrance::of_http(plan, name_the_called_host(value));
         listeners.push(Part { comment: "Callers dial this port, and the gate decides what reaches the app.", value });
     }
-    if let Some(relay) = &plan.relay {
-        let apps = App::all(plan, plan.ports.main());
-        let second_look = hop::second_look(plan, apps.iter().flat_map(hop::to_app).collect(), gate);
-        let inner = [hop::hop(plan), Part { value: name_the_called_host(second_look.value), ..second_look }];
+    for (relay, (place, port)) in plan.relay.iter().flat_map(|it| repeat(it).zip(plan.ports.gated.iter().enumerate())) {
+        let apps = App::all(plan, port);
+        let second_look = hop::second_look(plan, port, apps.iter().flat_map(hop::to_app).collect(), gate.clone());
+        let inner = [hop::hop(plan, port), Part { value: name_the_called_host(second_look.value), ..second_look }];
         listeners.extend(inner.map(|part| Part { value: access_log::of_inner(plan, part.value), ..part }));
-        clusters.extend(apps.iter().flat_map(relay::clusters).chain(hop::clusters(&relay.siblings)));
+        clusters.extend(apps.iter().flat_map(|app| relay::clusters(port, app)));
+        clusters.extend(hop::clusters(&relay.siblings, place, port));
     }
     listeners.push(control::control(plan, module));
     listeners.extend(control::metrics(plan, &[control::health_route("control")]));
@@ -53,50 +59,47 @@ fn direct(plan: &Plan, port: &GatedPort, apps: &[App], gate: &Value) -> Value {
             json!({
                 "request_headers_to_add": caller.forwarded_for(),
                 // An app that copies a refusal from its own upstream must not make a caller send the request again.
-                "response_headers_to_remove": [REFUSED, HOP_REFUSED],
+                "response_headers_to_remove": [REFUSED],
                 "route": app.action(caller),
             })
         })
     };
     let routes = [instances::checks(&plan.service_ids), apps.iter().flat_map(to_app).collect()].concat();
-    // Envoy sees the caller of a held request leave only once it has read the whole body.
-    let host = virtual_host("app", json!({ "request_body_buffer_limit": plan.retry_buffer, "routes": routes }));
-    let http = json!({
-        "early_header_mutation_extensions": distrust_the_caller(&[]),
-        "route_config": with(json!({ "request_headers_to_remove": [PEER, RELAYED, SERVICE, APP] }), host),
-        "http_filters": gate,
-    });
-    listener(&port.listener, traffic_socket(plan.bind, port.port), transparent(http))
+    gated(plan, port, routes, &[PEER, RELAYED], json!({ "http_filters": gate }))
 }
 
 fn relaying(plan: &Plan, relay: &Relay, port: &GatedPort, apps: &[App], gate: &Value) -> Value {
     let routes = [
         instances::checks(&plan.service_ids),
-        relay::away_from_apps(plan, apps),
+        relay::away_from_apps(plan, port, apps),
         apps.iter().flat_map(|app| relay::to_app(app, relay)).collect(),
     ];
-    let host = json!({
-        // The retry buffer, which would otherwise shrink with the reads.
-        "request_body_buffer_limit": 1 << 20,
-        "response_headers_to_remove": [HOP_REFUSED],
-        "routes": routes.concat(),
+    let unreachable = retry::mark_unreachable(&["UF", "UH"], &[append("retry-after", "1")]);
+    gated(plan, port, routes.concat(), &[RELAY], json!({ "local_reply_config": unreachable, "http_filters": gate }))
+}
+
+/// `spent` are further headers that none of its routes passes on.
+fn gated(plan: &Plan, port: &GatedPort, routes: Vec<Value>, spent: &[&str], http: Value) -> Value {
+    // What Envoy reads of a held request, and keeps of one that the app may turn out not to take.
+    let host = virtual_host("app", json!({ "request_body_buffer_limit": SMALL_BODY, "routes": routes }));
+    let removals = json!({
+        "request_headers_to_remove": ([&[SERVICE, IDENTIFY, APP], spent].concat()),
+        "response_headers_to_remove": never_replied(),
     });
-    let http = json!({
-        // Only the gate may ask for a relay.
-        "early_header_mutation_extensions": distrust_the_caller(&[RELAY, WAITING]),
-        "local_reply_config": retry::mark_unreachable(&["UF", "UH"], &[append("retry-after", "1")]),
-        "route_config": with(json!({ "request_headers_to_remove": [RELAY, SERVICE, APP] }), virtual_host("app", host)),
-        "http_filters": gate,
-    });
-    // Small reads, so that a fast upload cannot fill the retry buffer before a crashed app is found out.
-    let keys = with(traffic_socket(plan.bind, port.port), json!({ "per_connection_buffer_limit_bytes": 1 << 16 }));
+    let own =
+        json!({ "early_header_mutation_extensions": distrust_the_caller(), "route_config": with(removals, host) });
+    let keys = with(traffic_socket(plan.bind, port.port), paced());
+    let mut http = with(own, http);
+    if plan.memory.guard == Guard::PausesThenRefuses {
+        let mappers = &mut http["local_reply_config"]["mappers"];
+        *mappers = mappers.as_array().into_iter().flatten().cloned().chain([mark_overloaded()]).collect();
+    }
     listener(&port.listener, keys, transparent(http))
 }
 
-/// Tells the routes who calls, whatever the caller claims, and removes `more` headers.
-fn distrust_the_caller(more: &[&str]) -> Value {
-    // A sibling without a sidecar may copy the first two into its reply, which would be sent again.
-    let removals = [REFUSED, HOP_REFUSED, APP].iter().chain(more).map(|name| json!({ "remove": name }));
+/// Tells the routes who calls, whatever the caller claims. Of lameduck's names it leaves only those that siblings send.
+fn distrust_the_caller() -> Value {
+    let removals = own_names(&[PEER, RELAYED, SERVICE, IDENTIFY]).into_iter().map(|name| json!({ "remove": name }));
     // A sibling or a gateway on this machine calls for someone else, so its marks keep the address from passing as local.
     let peer = format!("{PEER_ADDRESS}%REQ({RELAYED})%%REQ({SERVICE})%");
     let peer = json!({ "append": add(PEER, &peer, "OVERWRITE_IF_EXISTS_OR_ADD") });
@@ -106,8 +109,11 @@ fn distrust_the_caller(more: &[&str]) -> Value {
 fn head(plan: &Plan) -> Value {
     let relays = plan.relay.is_some();
     let has_tunnel = plan.ports.gated.iter().any(|port| port.protocol == Protocol::Tcp);
-    let internal_listeners =
-        extension("envoy.bootstrap.internal_listener", "bootstrap.internal_listener.v3.InternalListener", json!({}));
+    let internal_listeners = extension(
+        "envoy.bootstrap.internal_listener",
+        "bootstrap.internal_listener.v3.InternalListener",
+        json!({ "buffer_size_kb": BUFFER_KIB }),
+    );
     // A label on every metric, which tells one service from another.
     let label =
         plan.ports.metrics.and(plan.service.as_ref()).map(|it| json!({ "tag_name": "service", "fixed_value": it }));
@@ -118,7 +124,7 @@ fn head(plan: &Plan) -> Value {
         "admin": admin(plan),
         "stats_config": label.map(|label| json!({ "stats_tags": [label] })),
     });
-    with(json!({}), keys)
+    with(with(json!({}), keys), overload_manager(&plan.memory))
 }
 
 fn header(plan: &Plan) -> Vec<String> {

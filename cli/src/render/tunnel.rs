@@ -8,6 +8,7 @@ use super::bootstrap::{Part, extension, typed, with};
 use super::clusters::carrying;
 use super::headers::{PEER, PEER_ADDRESS, append, append_caller};
 use super::listener::{listener, traffic_socket, virtual_host};
+use super::memory::never_paused;
 use super::{access_log, entrance, hop};
 use crate::plan::{GatedPort, Plan};
 
@@ -60,7 +61,7 @@ fn inner(plan: &Plan, port: &GatedPort, apps: &[App], gate: &Value) -> Value {
         "http_filters": gate,
     });
     access_log::add_for_tunnel(plan, &mut http);
-    listener(&name(port), json!({ "internal_listener": {}, "drain_type": "MODIFY_ONLY" }), http)
+    listener(&name(port), with(json!({ "internal_listener": {}, "drain_type": "MODIFY_ONLY" }), never_paused()), http)
 }
 
 pub fn cluster(port: &GatedPort) -> Part {

@@ -75,6 +75,9 @@ impl EnvoySetup {
         // This follows the control group's quota, which Envoy's own default does not.
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_WORKERS));
         let workers = options.concurrency.map_or(cores, NonZeroUsize::get).to_string();
+        let most = plan.memory.most_workers();
+        let fits = options.concurrency.is_none_or(|count| count.get() as u64 <= most);
+        ensure!(fits, "--concurrency: more than {most} workers need a larger --max-memory");
         let level = options.envoy_log.as_deref().unwrap_or("error");
         let mut arguments = vec!["--concurrency", &workers, "--log-level", level, "--component-log-level", "wasm:info"];
         arguments.extend(["--file-flush-interval-msec", "1000"]);

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::setting::{Section, Setting};
-use super::values::{AccessLog, CallerAddress, FurtherPort, LogFormat, Mebibytes, Protocol, Route};
+use super::values::{AccessLog, CallerAddress, FurtherPort, LogFormat, Mebibytes, MemorySize, Protocol, Route};
 
 /// What the file, the flags, the annotations and `--set` say together. It serializes as a settings file, and has no
 /// `Debug`, because it may hold secrets.
@@ -34,6 +34,7 @@ pub struct Settings {
     pub no_relay: Setting<bool>,
     pub siblings: Setting<String>,
     pub retry_buffer_mib: Setting<Mebibytes>,
+    pub max_memory: Setting<MemorySize>,
     pub gateway: Setting<bool>,
     pub route: Setting<Vec<Route>>,
     pub stop_signal: Setting<String>,
@@ -119,6 +120,9 @@ pub struct Flags {
     /// Never hand a request to another instance of the service
     #[arg(long, env = "LAMEDUCK_NO_RELAY", value_parser = clap::builder::FalseyValueParser::new())]
     pub no_relay: bool,
+    /// What Envoy may use, such as 512Mi [default: from the control group's limit, else 256Mi]
+    #[arg(long, env = "LAMEDUCK_MAX_MEMORY", value_name = "SIZE")]
+    pub max_memory: Option<String>,
     /// Be a gateway to the registry's services, not a sidecar
     #[arg(long, env = "LAMEDUCK_GATEWAY", value_parser = clap::builder::FalseyValueParser::new())]
     pub gateway: bool,

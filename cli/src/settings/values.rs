@@ -105,6 +105,21 @@ impl Parse for LogFormat {
     }
 }
 
+/// In bytes.
+pub struct MemorySize(pub u64);
+
+impl MemorySize {
+    /// An idle Envoy takes more than half of this.
+    pub const LEAST: u64 = 128 << 20;
+}
+
+impl Parse for MemorySize {
+    fn parse(text: &str) -> Result<Self> {
+        let size = parse_size::parse_size(text.trim()).ok().filter(|size| (Self::LEAST..=1 << 40).contains(size));
+        size.map(Self).context("takes a size from 128Mi to 1Ti, such as 512Mi or 2G")
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct FurtherPort {
     /// What callers dial. Where the app's own port is captured, it is left out.

@@ -5,7 +5,17 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// What the command has set since.
-const NEW_KEYS: &[&str] = &["lameduck_service", "connects_to", "any_answer", "tls_cluster", "grpc_cluster"];
+const NEW_KEYS: &[&str] = &[
+    "lameduck_service",
+    "connects_to",
+    "any_answer",
+    "tls_cluster",
+    "grpc_cluster",
+    "max_stalled",
+    "retry_memory_mib",
+    "own_paths",
+    "lameduck_ports",
+];
 
 #[test]
 fn they_configure_each_filter_as_they_did() {
@@ -20,7 +30,17 @@ fn they_configure_each_filter_as_they_did() {
             let plugin = filters.iter().find(|filter| filter["name"] == "lameduck").unwrap();
             let mut filter = plugin["typed_config"]["config"]["configuration"]["value"].clone();
             remove_new_keys(&mut filter);
-            assert_eq!(&filter, expected, "{name} of {arguments:?}");
+            let mut expected = expected.clone();
+            // A further port no longer turns relay off.
+            if name.starts_with("traffic") && arguments.contains(&"--also-port".into()) {
+                let relay = json!({
+                    "gate": { "starting": "relay", "unready": "relay", "draining": "relay" },
+                    "drain": { "wait_with_sibling": "0s" },
+                    "relay": { "second_look": true, "retry_buffer_mib": 16 },
+                });
+                json_patch::merge(&mut expected, &relay);
+            }
+            assert_eq!(filter, expected, "{name} of {arguments:?}");
         }
     }
 }

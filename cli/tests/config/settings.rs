@@ -106,6 +106,8 @@ fn an_error_names_the_flag_or_the_key() {
         ("--port http", "", "--port: takes a port number"),
         ("", "port: 70000", "lameduck: port: takes a port number"),
         ("--port 8081", "", "--app-port: 8081 is taken by --port"),
+        ("--max-memory 64Mi", "", "--max-memory: takes a size from 128Mi"),
+        ("--max-memory lots", "", "--max-memory: takes a size from 128Mi"),
         ("--also-port 9090", "", "--also-port: takes the callers' port and the app's"),
         ("--bind localhost", "", "--bind: takes an IPv4 or IPv6 address"),
         ("--protocol udp", "", "--protocol: takes http or tcp"),
@@ -224,5 +226,27 @@ fn every_listener_and_cluster_has_a_comment() {
     assert_eq!(
         comments,
         ["listeners", "clusters"].map(|key| config[key].as_array().unwrap().len()).iter().sum::<usize>()
+    );
+}
+
+#[test]
+fn the_limits_on_stalls_and_kept_bodies_follow_from_max_memory() {
+    let limits = |flags: &str| {
+        let gate = gate(run(&format!("{NACOS} {flags}"), &[], ""));
+        json!([gate["gate"]["max_stalled"], gate["relay"]["retry_memory_mib"]])
+    };
+    assert_eq!(limits(""), json!([7509, 44]));
+    assert_eq!(limits("--max-memory 1Gi"), json!([40277, 236]));
+    assert_eq!(limits("--max-memory 128MiB"), json!([2048, 12]));
+    assert_eq!(limits("--no-relay"), json!([null, null]));
+}
+
+#[test]
+fn several_ports_are_relayed_if_the_siblings_can_be_called_on_each() {
+    let action = |flags: &str| gate(run(&format!("--also-port 9090:9091 {flags}"), &[], ""))["gate"]["draining"].take();
+    assert_eq!([action(NACOS), action("--set siblings=orders:80,orders:90")], ["relay"; 2]);
+    assert_eq!(
+        [action(&format!("{NACOS} --set registry.secure=true")), action("--set siblings=orders:80")],
+        ["stall"; 2]
     );
 }

@@ -125,8 +125,11 @@ impl EnvoyConfig {
     /// With every gate as the one on `traffic` is, which the file says by an alias.
     pub(crate) fn with_one_gate(&self) -> Self {
         let mut config = self.clone();
-        if config.listeners().iter().any(|listener| listener["name"] == "second_look") {
-            *config.http_filters("second_look") = config.http_filters("traffic").clone();
+        let names: Vec<_> = config.listeners().iter().map(|it| it["name"].as_str().unwrap().to_owned()).collect();
+        for port in names.iter().filter_map(|name| name.strip_prefix("second_look")) {
+            for kind in ["traffic", "second_look"] {
+                *config.http_filters(&format!("{kind}{port}")) = config.http_filters("traffic").clone();
+            }
         }
         config
     }

@@ -32,6 +32,13 @@ impl Default for Pace {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Habit {
+    KeepsAlive,
+    Reconnects,
+    Forwards,
+}
+
 #[derive(Debug, Clone)]
 pub struct Outcome {
     pub id: String,
@@ -126,18 +133,23 @@ impl Load {
 
     /// The same, to another path.
     pub fn start_at(path: &str, pace: Pace, targets: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static) -> Self {
-        Self::start_with(path, pace, true, targets)
+        Self::start_with(path, pace, Habit::KeepsAlive, targets)
     }
 
     /// The same, with a new connection for each request.
     pub fn reconnecting(pace: Pace, targets: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static) -> Self {
-        Self::start_with("/work", pace, false, targets)
+        Self::start_with("/work", pace, Habit::Reconnects, targets)
+    }
+
+    /// The same, as a proxy that has a new client for each request.
+    pub fn of_many_clients(pace: Pace, targets: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static) -> Self {
+        Self::start_with("/work", pace, Habit::Forwards, targets)
     }
 
     fn start_with(
         path: &str,
         pace: Pace,
-        keep_alive: bool,
+        habit: Habit,
         targets: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static,
     ) -> Self {
         let (shared, targets) = (Arc::<Shared>::default(), Arc::new(targets));
@@ -146,8 +158,8 @@ impl Load {
             std::thread::spawn(move || {
                 let (client, mut random) = (Client::default(), fastrand::Rng::with_seed(seed));
                 while !shared.is_stopped.load(SeqCst) {
-                    let client = if keep_alive { client.clone() } else { Client::default() };
-                    let outcome = call(&client, random.choice(targets()), &path, pace, &mut random);
+                    let client = if habit == Habit::Reconnects { Client::default() } else { client.clone() };
+                    let outcome = call(&client, random.choice(targets()), &path, pace, habit, &mut random);
                     shared.outcomes.lock().unwrap().0.push(outcome);
                     std::thread::sleep(pace.pause);
                 }
@@ -230,13 +242,22 @@ impl Drop for Load {
     }
 }
 
-fn call(client: &Client, target: Option<SocketAddr>, path: &str, pace: Pace, random: &mut fastrand::Rng) -> Outcome {
+fn call(
+    client: &Client,
+    target: Option<SocketAddr>,
+    path: &str,
+    pace: Pace,
+    habit: Habit,
+    random: &mut fastrand::Rng,
+) -> Outcome {
     let (id, sent_at) = (NEXT_ID.fetch_add(1, SeqCst).to_string(), Instant::now());
     let ms = if random.u8(..10) == 0 { pace.slow.as_millis() } else { 0 };
     let (method, body): (_, &[u8]) = if random.bool() { ("GET", &[]) } else { ("POST", &[b'x'; 512]) };
+    let address = std::net::Ipv4Addr::from(10 << 24 | id.parse::<u32>().unwrap()).to_string();
+    let headers = Vec::from_iter((habit == Habit::Forwards).then_some(("x-forwarded-for", address.as_str())));
     let result = target
         .ok_or_else(|| "no instance is listed".to_owned())
-        .and_then(|target| client.send(method, &format!("http://{target}{path}?id={id}&ms={ms}"), &[], body));
+        .and_then(|target| client.send(method, &format!("http://{target}{path}?id={id}&ms={ms}"), &headers, body));
     let served_by = result.as_ref().ok().and_then(|response| response.header("x-app")?.parse().ok());
     let failure = match result {
         Ok(response) => {

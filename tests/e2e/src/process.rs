@@ -36,6 +36,13 @@ impl Process {
         String::from_utf8_lossy(&std::fs::read(self.directory.path().join("log")).unwrap()).into()
     }
 
+    /// The most that has been resident at once.
+    pub fn peak_memory_mib(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+        kib.trim().parse::<u64>().unwrap() >> 10
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::config::EnvoyConfig;
 use crate::envoy::{Envoy, Launch};
 use crate::ports::{free_port, loopback};
-use crate::registry::{Kind, Registry, RegistryClient, encode};
+use crate::registry::{Kind, Registry, RegistryClient, SERVICE, encode};
 use crate::sidecar::{Plan, Sidecar};
 use crate::{http, wait};
 
@@ -16,6 +16,12 @@ impl Plan {
     /// `envoy/relay.yaml`, with this registry.
     pub fn relaying(registry: &RegistryClient) -> Self {
         Self::shipped("relay.yaml").with_registry(registry)
+    }
+
+    /// The same, as the command writes it with these further flags.
+    pub fn generated(registry: &RegistryClient, flags: &str) -> Self {
+        let usual = "--registry nacos://127.0.0.1:8848 --ip 127.0.0.1 --bind 127.0.0.1 --admin-port 9901";
+        Self::of(EnvoyConfig::generated(&format!("--service {SERVICE} {usual} {flags}"))).with_registry(registry)
     }
 }
 
@@ -26,6 +32,18 @@ impl Sidecar {
         let known = || self.envoy.stat("cluster.siblings.membership_total");
         wait::until_seen(&format!("Envoy knows {count} siblings"), known, |known| *known == count);
         self.envoy.wait_for_first_health_checks();
+    }
+
+    /// Waits until exactly this many of them pass Envoy's health check.
+    #[track_caller]
+    pub fn wait_for_open_siblings(&self, count: u64) {
+        let open = || {
+            let hosts = http::get(&self.envoy.admin_url("/clusters")).text();
+            let flags =
+                hosts.lines().filter(|line| line.starts_with("siblings::") && line.contains("::health_flags::"));
+            flags.filter(|line| !line.contains("active_hc")).count() as u64
+        };
+        wait::until_seen(&format!("{count} siblings are open"), open, |open| *open == count);
     }
 }
 

@@ -37,7 +37,10 @@ impl Plan {
     }
 
     pub fn from_file(path: &std::path::Path) -> Self {
-        let mut config = EnvoyConfig::from_file(path);
+        Self::of(EnvoyConfig::from_file(path))
+    }
+
+    pub(crate) fn of(mut config: EnvoyConfig) -> Self {
         let (app, traffic, control) = (App::stopped(), loopback(free_port()), loopback(free_port()));
         let moves = [(8080, traffic.port()), (8081, app.port), (9901, free_port()), (9902, control.port())];
         moves.into_iter().chain([(8848, free_port())]).for_each(|(from, to)| config.move_port(from, to));

@@ -21,6 +21,8 @@ pub(super) struct Past {
     pub departing_since: Millis,
     pub draining_since: Millis,
     pub drained_since: Millis,
+    /// A lone restart gives the requests their time before it closes the gate.
+    restart_asked_at: Millis,
     /// What was asked since the instance last came back: a restart, a drain with a deadline, the proxy's stop.
     awaits_restart: bool,
     pub has_deadline: bool,
@@ -36,6 +38,12 @@ pub(super) struct Past {
     /// The probes of this departure that failed, other than by a timeout. A refusal or an exit is enough by itself.
     signs_of_restart: u32,
     failed_probes: u32,
+}
+
+impl Past {
+    pub fn timeout_counts_from(&self) -> Millis {
+        if self.awaits_restart { self.restart_asked_at.min(self.draining_since) } else { self.draining_since }
+    }
 }
 
 impl Checks {
@@ -76,7 +84,9 @@ impl Checks {
             self.past.signs_of_restart += self.failure_threshold();
         }
         let past = &mut self.past;
-        past.awaits_restart |= caused_by(&["/drain?restart"]);
+        if !past.awaits_restart && caused_by(&["/drain?restart"]) {
+            (past.awaits_restart, past.restart_asked_at) = (true, world.now);
+        }
         past.has_deadline |= caused_by(&["/drain?within"]);
         past.ends_proxy |= caused_by(&["/drain?until"]);
         past.may_leave_requests |= past.awaits_restart || past.has_deadline;

@@ -44,7 +44,7 @@ impl Checks {
             State::Cut => {
                 let due = match stream.visit.is_websocket {
                     true => self.past.drained_since + self.config.drain.stream_timeout,
-                    false => self.past.draining_since + self.config.drain.timeout,
+                    false => self.past.timeout_counts_from() + self.config.drain.timeout,
                 };
                 let is_due = now >= due || self.may_seem_dead(stream.node, now);
                 assert!(is_due, "invariant 7: request {id} was cut before its time");

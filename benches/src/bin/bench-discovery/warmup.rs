@@ -36,7 +36,7 @@ fn measure(by: &str) -> Vec<f64> {
     gateway.iter().for_each(|gateway| gateway.wait_for_instances(SERVICE, &[warm.traffic]));
     let target = gateway.as_ref().map_or(cold.traffic, |gateway| gateway.traffic);
 
-    let load = Load::start(Pace { slow: Duration::ZERO, ..Pace::default() }, move || vec![target]);
+    let load = Load::of_many_clients(Pace { slow: Duration::ZERO, ..Pace::default() }, move || vec![target]);
     let began = Instant::now();
     cold.command("/ready");
     std::thread::sleep(DURATION * WINDOWS / 10);

@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::ws::WebSocketUpgrade;
-use axum::extract::{DefaultBodyLimit, Query, State};
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post};
 use axum::serve::ListenerExt;
-use futures_util::stream;
+use futures_util::{TryStreamExt, stream};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use serde::Deserialize;
@@ -89,6 +89,17 @@ async fn work(State(service): Shared, Query(work): Query<Work>, headers: HeaderM
     ([("x-app", service.port.to_string())], extra, report.to_string()).into_response()
 }
 
+/// Says how large the body was, and keeps none of it.
+async fn sink(body: Body) -> Result<String, StatusCode> {
+    let size = body.into_data_stream().try_fold(0, async |size, chunk| Ok(size + chunk.len())).await;
+    size.map(|size| size.to_string()).map_err(|_| StatusCode::BAD_REQUEST)
+}
+
+async fn flood(Path(mebibytes): Path<usize>) -> Body {
+    static CHUNK: [u8; 1 << 16] = [b'x'; 1 << 16];
+    Body::from_stream(stream::iter(std::iter::repeat_n(Ok::<_, Infallible>(&CHUNK[..]), mebibytes << 4)))
+}
+
 async fn events() -> impl IntoResponse {
     let ticks = stream::unfold(Duration::ZERO, |pause| async move {
         tokio::time::sleep(pause).await;
@@ -146,6 +157,8 @@ async fn main() -> std::io::Result<()> {
     let routes = axum::Router::new()
         .route("/work", any(work))
         .route("/ping", any(async |_: Bytes| "pong"))
+        .route("/sink", post(sink))
+        .route("/flood/{mebibytes}", get(flood))
         .route("/events", get(events))
         .route("/ws", get(websocket_echo))
         .route("/echo.Echo/Say", post(grpc_echo))
@@ -157,6 +170,7 @@ async fn main() -> std::io::Result<()> {
         .route("/test/unhealthy", post(async |service: Shared| service.is_healthy.store(false, SeqCst)))
         .route("/test/release", post(async |service: Shared| service.release.notify_waiters()))
         .route("/test/active", get(async |service: Shared| service.active.load(SeqCst).to_string()))
+        .fallback(async |service: Shared| (StatusCode::NOT_FOUND, [("x-app", service.port.to_string())]))
         .layer(DefaultBodyLimit::disable())
         .with_state(&*Box::leak(Box::new(service)));
     // A long backlog, because thousands of stalled requests may be released at once.

@@ -36,7 +36,7 @@ fn the_other_siblings_take_over_from_one_that_is_blackholed() {
             wait::until("it has requests", || vanishing.app.ledger().len() > 20);
             let blackhole = network.blackhole(vanishing.traffic.port());
             let began = std::time::Instant::now();
-            wait::until("it is out of rotation", || stat("outlier_detection.ejections_enforced_total") > 0);
+            sidecar.wait_for_open_siblings(2);
             println!(
                 "out of rotation after {:.2?}, with {} requests hanging",
                 began.elapsed(),

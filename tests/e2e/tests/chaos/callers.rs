@@ -1,7 +1,7 @@
 //! One request of each kind that the run mixes. None is ever retried.
 
-use std::net::SocketAddr;
-use std::time::Duration;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
 
 use axum::body::Bytes;
 use harness::app::checksum;
@@ -19,6 +19,34 @@ pub enum Kind {
     Upload,
     Http2,
     Grpc,
+    /// A POST with lameduck's own headers, which the app copies into its reply.
+    Forged,
+    /// One of many POSTs that are sent at once.
+    Burst,
+}
+
+#[derive(Debug)]
+pub struct Sent {
+    pub id: String,
+    pub kind: Kind,
+    pub through_gateway: bool,
+    pub span: (Instant, Instant),
+    pub failure: Option<String>,
+}
+
+/// Those of siblings are left out, since a closed gate refuses them by design.
+const FORGED: [(&str, &str); 6] = [
+    ("x-lameduck-hop-refused", "hop:unreachable"),
+    ("x-lameduck-refused", "draining"),
+    ("x-lameduck-relay", "warmup"),
+    ("x-lameduck-waiting", "drained;keep=nothing;look=3;since=1"),
+    ("x-lameduck-identify", "open"),
+    ("x-lameduck-app", "second"),
+];
+
+/// The address of a client of its own for each request.
+pub fn client_of(id: &str) -> String {
+    Ipv4Addr::from(10 << 24 | checksum(id.as_bytes()) as u32 >> 8).to_string()
 }
 
 pub struct Caller {
@@ -34,19 +62,24 @@ impl Caller {
 
     /// `Ok` if an app got the whole body and none of the relay's headers.
     pub fn call(&self, kind: Kind, target: SocketAddr, id: &str, lasts: Duration) -> Result<(), String> {
-        let url = format!("http://{target}/work?id={id}&ms={}", lasts.as_millis());
+        let echo = if kind == Kind::Forged { "&echo=true&say=x-lameduck-hop-refused:1" } else { "" };
+        let (url, client) = (format!("http://{target}/work?id={id}&ms={}{echo}", lasts.as_millis()), client_of(id));
+        let mut headers = vec![("x-forwarded-for", client.as_str())];
+        headers.extend(FORGED.into_iter().filter(|_| kind == Kind::Forged));
         let body = vec![b'x'; if kind == Kind::Upload { 5 << 20 } else { 512 * usize::from(kind != Kind::Get) }];
         let expected = json!({ "bytes": body.len(), "checksum": checksum(&body), "marks": {} });
         let (status, reply) = match kind {
-            Kind::Get | Kind::Post | Kind::Upload => {
-                let response = self.http1.send(if kind == Kind::Get { "GET" } else { "POST" }, &url, &[], &body)?;
+            Kind::Get | Kind::Post | Kind::Upload | Kind::Forged | Kind::Burst => {
+                let response =
+                    self.http1.send(if kind == Kind::Get { "GET" } else { "POST" }, &url, &headers, &body)?;
                 (response.status.to_string(), response.body)
             }
-            Kind::Http2 => self.over_http2(target, Request::post(url), body)?,
+            Kind::Http2 => self.over_http2(target, Request::post(url).header("x-forwarded-for", &client), body)?,
             Kind::Grpc => {
                 let request = Request::post(format!("http://{target}/echo.Echo/Say"))
                     .header("content-type", "application/grpc")
                     .header("te", "trailers")
+                    .header("x-forwarded-for", &client)
                     .header("x-id", id);
                 let message = b"\0\0\0\0\x02hi".to_vec();
                 let (status, reply) = self.over_http2(target, request, message.clone())?;

@@ -2,12 +2,15 @@
 
 use std::net::SocketAddr;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Instant;
 
 use harness::registry::{Kind, Registry, SERVICE};
 use harness::relay::Gateway;
 use harness::sidecar::{Plan, Sidecar};
 use serde_json::json;
+
+use crate::callers::Sent;
 
 pub const INSTANCES: usize = 5;
 
@@ -22,11 +25,22 @@ pub struct Fleet {
 pub struct Facts {
     /// The addresses that direct callers use, listed or not: every instance whose Envoy is there and can be reached.
     pub dialled: Mutex<Vec<SocketAddr>>,
-    /// When each `kill -9` of an app was sent, and when the app was gone.
+    /// When each `kill -9` of an app or an Envoy was sent, and when that was gone.
     pub kills: Mutex<Vec<(Instant, Instant)>>,
+    pub bursts: Mutex<Vec<Sent>>,
+    /// The requests that have reached another service.
+    pub strays: Mutex<Vec<String>>,
+    /// How many sticky clients there were, and how many of them reached two apps.
+    pub sticky_clients: Mutex<(usize, usize)>,
+    pub peak_memory_mib: AtomicU64,
 }
 
 impl Facts {
+    /// Before its Envoy ends.
+    pub fn note_memory(&self, sidecar: &Sidecar) {
+        self.peak_memory_mib.fetch_max(sidecar.envoy.process.peak_memory_mib(), SeqCst);
+    }
+
     pub fn set_dialled(&self, address: SocketAddr, is_dialled: bool) {
         let mut dialled = self.dialled.lock().unwrap();
         dialled.retain(|other| *other != address);

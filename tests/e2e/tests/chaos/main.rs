@@ -9,3 +9,4 @@ mod faults;
 mod fleet;
 mod run;
 mod seed;
+mod stickiness;

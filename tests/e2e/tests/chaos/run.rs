@@ -1,4 +1,5 @@
-//! The seeded run, and its ledger: no request runs twice, and none is lost but those inside an app that was killed.
+//! The seeded run, and its ledger: no request runs twice (invariant 8), leaves its service or its client's sibling (10),
+//! or is lost but inside a process that was killed. No sidecar passes its memory limit (11).
 //!
 //! A seed fixes the faults and each caller's requests. How they interleave is up to the machine.
 
@@ -10,21 +11,14 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use harness::network::in_private_network;
 
-use crate::callers::{Caller, Kind};
+use crate::callers::{Caller, Kind, Sent};
 use crate::faults::play_round;
 use crate::fleet::{Facts, Fleet};
 use crate::seed::{length, seed};
 
 const CALLERS: u64 = 12;
-
-#[derive(Debug)]
-struct Sent {
-    id: String,
-    kind: Kind,
-    through_gateway: bool,
-    span: (Instant, Instant),
-    failure: Option<String>,
-}
+/// The default of `--max-memory`.
+const MEMORY_LIMIT_MIB: u64 = 256;
 
 /// Stops the callers, also when a fault's step has failed.
 struct StopOnDrop<'a>(&'a AtomicBool);
@@ -40,7 +34,7 @@ fn keep_calling(number: u64, mut random: Rng, gateway: SocketAddr, facts: &Facts
     while !is_over.load(SeqCst) {
         let kind = match random.u8(..100) {
             0 => Kind::Upload,
-            _ => random.choice([Kind::Get, Kind::Post, Kind::Http2, Kind::Grpc]).unwrap(),
+            _ => random.choice([Kind::Get, Kind::Post, Kind::Http2, Kind::Grpc, Kind::Forged]).unwrap(),
         };
         let (through_gateway, lasts) =
             (random.bool(), Duration::from_millis(if random.u8(..10) == 0 { 300 } else { 0 }));
@@ -67,16 +61,16 @@ fn no_request_runs_twice_and_none_is_lost_outside_a_killed_app() {
         let (facts, is_over, mut random) = (&Facts::default(), &AtomicBool::new(false), Rng::with_seed(seed));
         let mut fleet = Fleet::start(facts);
         let (gateway, began, mut faults) = (fleet.gateway.traffic, Instant::now(), Vec::new());
-        let sent: Vec<_> = std::thread::scope(|scope| {
+        let mut sent: Vec<_> = std::thread::scope(|scope| {
             let start = |number| {
                 let random = random.fork();
                 scope.spawn(move || keep_calling(number, random, gateway, facts, is_over))
             };
             let callers: Vec<_> = (0..CALLERS).map(start).collect();
             let stop = StopOnDrop(is_over);
-            while began.elapsed() < length {
+            for number in (0..).take_while(|number| *number < 3 || began.elapsed() < length) {
                 let at = began.elapsed();
-                let round = play_round(&mut fleet, facts, network, &mut random);
+                let round = play_round(number, &mut fleet, facts, network, &mut random);
                 println!("{at:.1?}: {round:?}");
                 faults.extend(round);
             }
@@ -84,6 +78,8 @@ fn no_request_runs_twice_and_none_is_lost_outside_a_killed_app() {
             callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
         });
 
+        sent.append(&mut facts.bursts.lock().unwrap());
+        fleet.sidecars.iter().for_each(|sidecar| facts.note_memory(sidecar));
         let mut runs = HashMap::<_, usize>::new();
         fleet.sidecars.iter().flat_map(|sidecar| sidecar.app.ledger()).for_each(|id| *runs.entry(id).or_default() += 1);
         let kills = facts.kills.lock().unwrap();
@@ -99,16 +95,22 @@ fn no_request_runs_twice_and_none_is_lost_outside_a_killed_app() {
         println!("sent: {} {:?}", sent.len(), count(sent.iter().map(|request| request.kind)));
         println!("through the gateway: {}", sent.iter().filter(|request| request.through_gateway).count());
         println!(
-            "lost inside a killed app: {}; lost otherwise: {}; run twice: {}",
+            "lost inside a killed process: {}; lost otherwise: {}; run twice: {}",
             inside.len(),
             lost.len(),
             twice.len()
         );
+        let (strays, (sticky, split)) = (facts.strays.lock().unwrap(), *facts.sticky_clients.lock().unwrap());
+        let (peak, of_gateway) = (facts.peak_memory_mib.load(SeqCst), fleet.gateway.envoy.process.peak_memory_mib());
+        println!("in another service: {}; sticky clients: {sticky}, at two apps: {split}", strays.len());
+        println!("peak memory: {peak} MiB in a sidecar, {of_gateway} MiB in the gateway");
         for request in &lost {
             println!("at {:.1?}: {request:?}", request.span.0 - began);
         }
         assert!(lost.is_empty() && twice.is_empty(), "LAMEDUCK_SEED={seed} ran these twice: {twice:?}");
+        assert_eq!((&*strays, split), (&Vec::new(), 0), "invariant 10");
+        assert!(peak.max(of_gateway) <= MEMORY_LIMIT_MIB, "invariant 11");
         assert!(sent.iter().all(|request| request.failure.is_some() || runs.contains_key(&request.id)));
-        assert_eq!(count(sent.iter().map(|request| request.kind)).len(), 5, "a kind of request was never sent");
+        assert_eq!(count(sent.iter().map(|request| request.kind)).len(), 7, "a kind of request was never sent");
     });
 }

@@ -52,13 +52,22 @@ fn a_stale_list_costs_no_request_while_one_sibling_serves() {
     drained.command("/drain");
     gone.envoy.process.stop(Signal::KILL);
 
-    let mut burst: Vec<_> =
-        (0..200).map(|id| Connection::request(sidecar.traffic, "POST", &format!("/work?id={id}"))).collect();
-    burst.iter_mut().for_each(|connection| assert_from(&connection.response().unwrap(), &serving));
-    assert_eq!(serving.app.ledger().len(), 200);
-    assert!(drained.envoy.metric("refused_total") > 0);
-    assert_eq!(drained.envoy.metric("sent_back_total"), drained.envoy.metric("refused_total"));
-    assert!(sidecar.envoy.stat("cluster.siblings.upstream_cx_connect_fail") > 0);
+    let send_burst = || {
+        let send = |client| {
+            let mut connection = Connection::open(sidecar.traffic);
+            connection.send_head("POST", "/work?id=burst", &[("x-forwarded-for", &format!("10.0.0.{client}"))], 0);
+            connection
+        };
+        let mut burst: Vec<_> = (0..200).map(send).collect();
+        burst.iter_mut().for_each(|connection| assert_from(&connection.response().unwrap(), &serving));
+    };
+    // As a rule, this one comes before the health checks have noticed.
+    send_burst();
+    sidecar.wait_for_open_siblings(1);
+    let refused = drained.envoy.metric("refused_total");
+    send_burst();
+    assert_eq!(serving.app.ledger().len(), 400);
+    assert_eq!([drained.envoy.metric("refused_total"), drained.envoy.metric("sent_back_total")], [refused; 2]);
 }
 
 #[test]

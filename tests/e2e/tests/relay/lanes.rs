@@ -7,7 +7,7 @@ use harness::sidecar::{Plan, Sidecar};
 use harness::wait;
 use serde_json::json;
 
-use crate::{assert_from, blind_probe, is_from, plan};
+use crate::{assert_from, blind_probe, is_from, plan, post_as, post_as_spared_client};
 
 fn placed(registry: &Registry, version: &str, nacos_cluster: &str) -> Plan {
     let entry = json!({ "metadata": { "version": version }, "nacos_cluster": nacos_cluster });
@@ -16,7 +16,7 @@ fn placed(registry: &Registry, version: &str, nacos_cluster: &str) -> Plan {
 
 #[track_caller]
 fn assert_all_go_to(sidecar: &Sidecar, sibling: &Sidecar) {
-    (0..90).for_each(|_| assert_from(&http::post(&sidecar.url("/work")), sibling));
+    (0..90).for_each(|client| assert_from(&post_as(client, sidecar), sibling));
 }
 
 #[test]
@@ -43,8 +43,8 @@ fn a_warm_up_keeps_to_its_lane() {
     let (same, canary) = (placed(&registry, "v1", "HZ").serving(), placed(&registry, "v2", "HZ").serving());
     let cold = placed(&registry, "v1", "HZ").patch(json!({ "warmup": { "duration": "1h", "by": "relay" } })).serving();
     cold.wait_for_siblings(2);
-    wait::until("the sibling gets a request", || is_from(&http::post(&cold.url("/work")), &same));
-    assert!((0..90).all(|_| !is_from(&http::post(&cold.url("/work")).expect_status(200), &canary)));
+    wait::until("the sibling gets a request", || is_from(&post_as_spared_client(&cold, &[]), &same));
+    assert!((0..90).all(|client| !is_from(&post_as(client, &cold).expect_status(200), &canary)));
 }
 
 #[test]

@@ -1,11 +1,16 @@
 //! `envoy/relay.yaml` in real Envoys, against r-nacos.
 
+mod any_header;
+mod clients;
 mod crash;
 mod departures;
 mod forgery;
+mod frozen;
 mod hops;
 mod lanes;
 mod lists;
+mod own_paths;
+mod ports;
 mod requests;
 mod restart;
 mod strangers;
@@ -39,6 +44,16 @@ fn without_waiting_for_removal() -> Value {
 /// Keeps the gate open, so that only Envoy's retry covers a crash.
 fn blind_probe() -> Value {
     json!({ "readiness": { "failure_threshold": 100_000 } })
+}
+
+fn post_as(client: u8, sidecar: &Sidecar) -> Response {
+    let address = format!("10.0.0.{client}");
+    harness::http::send("POST", &sidecar.url("/work"), &[("x-forwarded-for", &address)], &[]).unwrap()
+}
+
+/// One that is not among the tenth that a cold instance keeps.
+fn post_as_spared_client(sidecar: &Sidecar, body: &[u8]) -> Response {
+    harness::http::send("POST", &sidecar.url("/work"), &[("x-forwarded-for", "10.0.0.1")], body).unwrap()
 }
 
 fn is_from(response: &Response, sidecar: &Sidecar) -> bool {

@@ -60,12 +60,10 @@ fn stalled_uploads_whose_callers_have_left_do_not_run(sidecar: &Sidecar, size: u
 #[test]
 fn stalled_uploads_whose_callers_have_left_do_not_run_with_relay_or_with_stall() {
     let (_registry, [relaying]) = service(json!({}));
-    stalled_uploads_whose_callers_have_left_do_not_run(&relaying, 5 << 20);
+    stalled_uploads_whose_callers_have_left_do_not_run(&relaying, 100_000);
     let gate = json!({ "starting": "stall", "draining": "stall", "stall_timeout": "80s" });
     let stalling = Plan::reference().hurried().patch(json!({ "gate": gate })).serving();
-    // Without relay, that version holds only 1 MiB of a body.
-    let is_1_36 = http::get(&stalling.envoy.admin_url("/server_info")).text().contains("/1.36.");
-    stalled_uploads_whose_callers_have_left_do_not_run(&stalling, if is_1_36 { 1 << 19 } else { 5 << 20 });
+    stalled_uploads_whose_callers_have_left_do_not_run(&stalling, 100_000);
 }
 
 #[test]
@@ -82,4 +80,30 @@ fn an_upload_of_any_size_gets_past_siblings_that_have_closed_too() {
         assert_eq!(response.json(), json!({ "bytes": size, "checksum": checksum(&body), "marks": {} }));
     }
     assert_eq!(serving.app.ledger().len(), sizes.len());
+
+    // Once the health checks have noticed, it takes one hop.
+    sidecar.wait_for_open_siblings(1);
+    let passed_on = || closed.envoy.metric("relayed_total") + also_closed.envoy.metric("relayed_total");
+    let (before, body) = (passed_on(), vec![b'x'; 17 << 20]);
+    for client in ["10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.4"] {
+        http::send("POST", &sidecar.url("/sink"), &[("x-forwarded-for", client)], &body).unwrap().expect_status(200);
+    }
+    assert_eq!(passed_on(), before);
+}
+
+#[test]
+fn large_uploads_wait_unread_while_every_listed_sibling_is_closed() {
+    let (mut registry, [sidecar, sibling]) = service(without_waiting_for_removal());
+    registry.stop();
+    [&sidecar, &sibling].into_iter().for_each(|sidecar| _ = sidecar.command("/drain"));
+    sidecar.wait_for_open_siblings(0);
+
+    // More than Envoy keeps of one body, and of all together.
+    let (sizes, url) = ([40 << 20, 15 << 20, 15 << 20, 15 << 20], &sidecar.url("/sink"));
+    std::thread::scope(|scope| {
+        let uploads = sizes.map(|size| scope.spawn(move || http::send("POST", url, &[], &vec![b'x'; size]).unwrap()));
+        sidecar.wait_for_status("all are stalled", |status| status["stalled"] == sizes.len());
+        sibling.command("/resume");
+        assert_eq!(uploads.map(|upload| upload.join().unwrap().text()), sizes.map(|size| size.to_string()));
+    });
 }

@@ -10,7 +10,7 @@ use harness::sidecar::Sidecar;
 use harness::wait;
 use serde_json::{Value, json};
 
-use crate::{assert_from, is_from, plan, service};
+use crate::{assert_from, is_from, plan, post_as_spared_client, service};
 
 const DURATION: Duration = Duration::from_secs(15);
 
@@ -37,7 +37,7 @@ fn begin(sidecar: &mut Sidecar) -> (Instant, Instant) {
 
 /// Until the gate has learnt of a warm sibling, it keeps every request.
 fn wait_until_it_hands_over(sidecar: &Sidecar, sibling: &Sidecar) {
-    wait::until("the sibling gets a request", || is_from(&http::post(&sidecar.url("/work")), sibling));
+    wait::until("the sibling gets a request", || is_from(&post_as_spared_client(sidecar, &[]), sibling));
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn by_relay_the_share_that_the_app_keeps_follows_the_curve() {
     let (earliest, latest) = begin(&mut sidecar);
 
     let (target, pace) = (sidecar.traffic, Pace { slow: Duration::ZERO, ..Pace::default() });
-    let load = Load::start(pace, move || vec![target]);
+    let load = Load::of_many_clients(pace, move || vec![target]);
     wait::until("the warm-up is over", || latest.elapsed() > DURATION);
     load.wait_for_more(200);
     let mut outcomes = load.finish();
@@ -60,8 +60,8 @@ fn by_relay_the_share_that_the_app_keeps_follows_the_curve() {
         let kept = window.iter().filter(|outcome| outcome.served_by == Some(sidecar.app.port)).count() as f64;
         let least: f64 = window.iter().map(|outcome| curve(latest, outcome.sent_at)).sum();
         let most: f64 = window.iter().map(|outcome| curve(earliest, outcome.ended_at)).sum();
-        // Shares are whole percents, each worker rounds, and the callers overtake each other at both ends.
-        let slack = 2.0 + 2.0 + 2.0 * pace.callers as f64;
+        // A hash picks the clients that are kept. This is five standard deviations of that.
+        let slack = 35.0;
         assert!((least - slack..=most + slack).contains(&kept), "kept {kept}, not {least:.0} to {most:.0}");
     }
     let mut after = outcomes.0.iter().filter(|outcome| outcome.sent_at > latest + DURATION);
@@ -124,8 +124,8 @@ fn the_cold_app_takes_what_its_sibling_does_not() {
     registry.stop();
     let assert_all_are_served = || {
         let handed_over = sidecar.envoy.metric("relayed_total");
-        for size in [0, 1, 1_000_000, 20_000_000].repeat(2) {
-            let response = http::send("POST", &sidecar.url("/work"), &[], &vec![b'x'; size]).unwrap();
+        for size in [0, 1, 250_000, 20_000_000].repeat(2) {
+            let response = post_as_spared_client(&sidecar, &vec![b'x'; size]);
             assert_from(&response, &sidecar);
             assert_eq!((&response.json()["bytes"], &response.json()["marks"]), (&json!(size), &json!({})));
         }

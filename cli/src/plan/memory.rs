@@ -1,0 +1,109 @@
+//! What Envoy may use, and what follows from that for the requests that it holds.
+
+use std::path::Path;
+
+use anyhow::Result;
+use lameduck::config::{Action, Config};
+use procfs::process::Process;
+use serde_json::{Value, json};
+
+use super::inputs::Inputs;
+use super::platform::Platform;
+use crate::settings::MemorySize;
+
+const USUAL: u64 = 256 << 20;
+/// The module's VMs, the stacks and what is in use of Envoy's code. Its overload manager sees only the heap.
+const OUTSIDE_HEAP: u64 = 40 << 20;
+/// With the four workers that `run` starts at most.
+const IDLE_HEAP: u64 = 40 << 20;
+const WORKER_HEAP: u64 = 2 << 20;
+/// The least that a stalled request takes, so Envoy stops accepting callers before the gate refuses one.
+const STALLED_REQUEST: u64 = 24 << 10;
+/// Each takes two connections, and a cluster may have 100,000.
+const MOST_STALLED: u64 = 50_000;
+
+#[derive(Clone, Copy)]
+pub struct Memory {
+    limit: u64,
+    pub guard: Guard,
+}
+
+/// What Envoy does as its heap fills.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Guard {
+    /// The limit is a guess, and Envoy may have so many workers, or a gateway so many services, that it idles above it.
+    Nothing,
+    Pauses,
+    /// More would get Envoy killed, or was ruled out by the user.
+    PausesThenRefuses,
+}
+
+impl Memory {
+    pub(super) fn decide(Inputs { settings, platform, environment }: Inputs, is_gateway: bool) -> Result<Self> {
+        if let Some(MemorySize(limit)) = settings.max_memory.get(environment)? {
+            return Ok(Self { limit, guard: Guard::PausesThenRefuses });
+        }
+        let (limit, guard) = match platform {
+            Platform::Run { starts_app } => match control_group_limit() {
+                Some(limit) if *starts_app => ((limit / 4).max(USUAL).min(limit / 2), Guard::Pauses),
+                Some(limit) => (limit, Guard::PausesThenRefuses),
+                None => (USUAL, if is_gateway { Guard::Nothing } else { Guard::Pauses }),
+            },
+            _ => (USUAL, Guard::Nothing),
+        };
+        Ok(Self { limit: limit.max(MemorySize::LEAST), guard })
+    }
+
+    pub fn heap(&self) -> u64 {
+        self.limit - OUTSIDE_HEAP
+    }
+
+    /// The share of the heap from which new callers wait. The rest is for those who are in, and for fragmentation.
+    pub fn pause_share(&self) -> f64 {
+        let percent = 100 * (IDLE_HEAP + self.room() * 2 / 5) / self.heap();
+        percent as f64 / 100.0
+    }
+
+    /// More would use up so much of the heap that callers wait while Envoy is nearly idle.
+    pub fn most_workers(&self) -> u64 {
+        4 + self.room() / 5 / WORKER_HEAP
+    }
+
+    /// For requests.
+    fn room(&self) -> u64 {
+        self.heap() - IDLE_HEAP
+    }
+
+    /// For the bodies that are kept for another attempt.
+    pub(super) fn retry_mib(&self) -> u32 {
+        u32::try_from((self.room() / 4) >> 20).unwrap_or(u32::MAX)
+    }
+
+    pub(super) fn limit_stalls(&self, gate: &mut Value, config: &mut Config) {
+        let rules = &mut config.gate;
+        let stalls = [rules.starting, rules.unready, rules.draining]
+            .iter()
+            .any(|action| matches!(action, Action::Stall | Action::Relay));
+        if stalls && gate["gate"]["max_stalled"].is_null() {
+            rules.max_stalled.0 = (self.room() / STALLED_REQUEST).min(MOST_STALLED) as u32;
+            gate["gate"]["max_stalled"] = json!(rules.max_stalled.0);
+        }
+    }
+}
+
+/// The lowest of this process's group and those above it. A container sees its own group as the root.
+fn control_group_limit() -> Option<u64> {
+    let groups = Process::myself().ok()?.cgroups().ok()?.0;
+    let limits = groups.iter().flat_map(|group| {
+        let place = match group.controllers.iter().any(|name| name == "memory") {
+            true => Some(("/sys/fs/cgroup/memory", "memory.limit_in_bytes")),
+            false => (group.hierarchy == 0).then_some(("/sys/fs/cgroup", "memory.max")),
+        };
+        Path::new(group.pathname.trim_start_matches('/')).ancestors().filter_map(move |path| {
+            let (root, file) = place?;
+            std::fs::read_to_string(Path::new(root).join(path).join(file)).ok()?.trim().parse::<u64>().ok()
+        })
+    });
+    // Version 1 writes "no limit" as a number near the largest.
+    limits.filter(|limit| *limit < 1 << 60).min()
+}

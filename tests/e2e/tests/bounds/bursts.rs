@@ -1,0 +1,45 @@
+//! Relaying carries what serving carries.
+
+use std::time::{Duration, Instant};
+
+use harness::http::Connection;
+use harness::sidecar::Sidecar;
+
+use crate::{alone, assert_bounded, service};
+
+/// Sends them over this time, and says how many were not served.
+fn failures(sidecar: &Sidecar, count: u32, over: Duration, target: &str) -> usize {
+    let began = Instant::now();
+    let send = |index| {
+        std::thread::sleep((over * index / count).saturating_sub(began.elapsed()));
+        Connection::request(sidecar.traffic, "POST", target)
+    };
+    let mut requests: Vec<_> = (0..count).map(send).collect();
+    requests
+        .iter_mut()
+        .map(Connection::response)
+        .filter(|reply| reply.as_ref().is_none_or(|it| it.status != 200))
+        .count()
+}
+
+#[test]
+fn a_burst_and_a_steady_flow_of_slow_requests_lose_nothing_and_reuse_connections() {
+    let _turn = alone();
+    let (_registry, [sidecar, _sibling]) = service();
+    for phase in ["serving", "drained"] {
+        assert_eq!(failures(&sidecar, 2500, Duration::ZERO, "/work"), 0, "{phase}");
+        assert_eq!(failures(&sidecar, 3200, Duration::from_secs(4), "/work?ms=1000"), 0, "{phase}");
+        assert_bounded(phase, &sidecar);
+        sidecar.command("/drain");
+    }
+
+    let connections = || sidecar.envoy.stat("cluster.siblings.upstream_cx_total");
+    let before = connections();
+    let mut callers: Vec<_> = (0..50).map(|_| Connection::open(sidecar.traffic)).collect();
+    for _ in 0..4 {
+        callers.iter_mut().for_each(|caller| *caller = Connection::request(sidecar.traffic, "POST", "/work?ms=1000"));
+        callers.iter_mut().for_each(|caller| _ = caller.response().unwrap().expect_status(200));
+    }
+    println!("200 requests of 1 s took {} connections", connections() - before);
+    assert!(connections() - before < 130);
+}

@@ -1,0 +1,42 @@
+//! Loads that are too heavy to share a machine with the other relay tests: what they lose, and Envoy's memory.
+
+mod bursts;
+mod memory;
+
+use std::sync::{Mutex, MutexGuard};
+
+use harness::registry::{Kind, Registry};
+use harness::sidecar::{Plan, Sidecar};
+use serde_json::json;
+
+/// The default of `--max-memory`.
+const LIMIT_MIB: u64 = 256;
+
+/// Each test takes all the processors that it can get.
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(|failed_test| failed_test.into_inner())
+}
+
+fn patient(plan: Plan) -> Plan {
+    plan.hurried().patch(json!({ "gate": { "stall_timeout": "80s" } }))
+}
+
+/// With the overload manager, as under `run`.
+fn limited(registry: &Registry) -> Plan {
+    patient(Plan::generated(&registry.client, &format!("--max-memory {LIMIT_MIB}Mi")))
+}
+
+fn service<const N: usize>() -> (Registry, [Sidecar; N]) {
+    let registry = Registry::running(Kind::Nacos);
+    let sidecars = [(); N].map(|()| limited(&registry).serving());
+    sidecars.iter().for_each(|sidecar| sidecar.wait_for_siblings(N as u64 - 1));
+    (registry, sidecars)
+}
+
+#[track_caller]
+fn assert_bounded(what: &str, sidecar: &Sidecar) {
+    let peak = sidecar.envoy.process.peak_memory_mib();
+    println!("{what}: at most {peak} MiB");
+    assert!(peak <= LIMIT_MIB, "{what}: {peak} MiB");
+}
