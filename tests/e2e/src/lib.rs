@@ -63,10 +63,8 @@ fn path_from_script(script: &str, arguments: &[&str]) -> PathBuf {
     static INSTALLING: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _turn = INSTALLING.lock();
     let output = Command::new(in_repository(script)).args(arguments).stderr(Stdio::inherit()).output().unwrap();
-    if !output.status.success() {
-        // The script has said what to install.
-        std::process::exit(1);
-    }
+    // The script has said what to install. A panic, unlike an exit, still ends what the test has started.
+    assert!(output.status.success(), "{script} {} failed", arguments.join(" "));
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
