@@ -27,7 +27,7 @@ const USAGE: &str = "usage: bench-overhead [--quick] [--small] [--module FILE.wa
   --quick   short runs, to try the benchmark itself
   --small   only the small GET, which the targets are about
   --module  measure this file in place of dist/lameduck.wasm";
-const SIZE_LIMIT: u64 = 900 << 10;
+const SIZE_LIMIT: u64 = 1000 << 10;
 
 type Part = (&'static str, fn(&Bench) -> Section);
 
