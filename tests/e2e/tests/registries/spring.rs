@@ -75,6 +75,11 @@ fn callers_read_the_same_entry(kind: Kind) {
     let [by_spring, by_lameduck] = [spring, sidecar.traffic].map(|address| {
         let mut entry = both.iter().find(|entry| entry["uri"] == format!("http://{address}")).unwrap().clone();
         PARTICULAR.iter().for_each(|pointer| _ = entry.pointer_mut(pointer).map(Value::take));
+        // Only siblings and gateways read it.
+        for metadata in harness::config::find_all(&mut entry, "metadata") {
+            let service_id = metadata.as_object_mut().unwrap().remove("lameduck_service");
+            assert_eq!(service_id.is_some(), address == sidecar.traffic);
+        }
         entry.to_string().replace(&address.port().to_string(), "PORT")
     });
     assert_eq!(by_lameduck, by_spring);
