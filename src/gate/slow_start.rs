@@ -2,25 +2,30 @@
 //!
 //! Nothing shows when the app accepts a connection. But it accepts them in order, so a reply shows that all earlier
 //! requests are out of the backlog, and replies that take longer as more are let in show that they queue.
+//! A short backlog drops requests before they queue, so a quick app gets no more at once than it needs to keep a pace.
 
 use std::collections::VecDeque;
 
 use crate::Millis;
 use crate::http::StreamId;
 
-const FIRST_WINDOW: usize = 2;
+/// For each worker, a request this often is pace enough.
+const PACE: Millis = 4;
+/// A window that silence has widened beyond that pace stays for this many requests, as some of them may be slow too.
+const WIDE_ROUND: usize = 64;
 /// An app that is silent for this long is taken to be slow, and not to be behind with its connections.
 const PATIENCE: Millis = 150;
 
 #[derive(Default)]
 pub(super) struct SlowStart {
-    /// The window is `FIRST_WINDOW` doubled this often.
+    /// The window is one request, doubled this often.
     doublings: u32,
     /// The released requests that may be in the backlog, and since when.
     unaccepted: VecDeque<(StreamId, Millis)>,
     /// When each request was released whose reply has come since the last tick.
     answered: Vec<Millis>,
     progress_at: Millis,
+    quickest_reply: Option<Millis>,
     /// A round lasts for one window of requests. Its replies took this long together.
     round: Round,
     /// In tenths of a millisecond.
@@ -42,14 +47,19 @@ impl SlowStart {
         }
         for released_at in self.answered.drain(..) {
             self.round.replies += 1;
-            self.round.waited += now.saturating_sub(released_at);
+            let waited = now.saturating_sub(released_at);
+            self.round.waited += waited;
+            self.quickest_reply = Some(self.quickest_reply.map_or(waited, |quickest| quickest.min(waited)));
         }
-        if self.round.accepted >= self.window() {
+        let (window, enough) = (self.window(), self.quickest_reply.map_or(1, |it| it / PACE).max(1) as usize);
+        if self.round.accepted >= if window >= 2 * enough { window.max(WIDE_ROUND) } else { window } {
             let Round { replies, waited, .. } = std::mem::take(&mut self.round);
             let latency = waited * 10 / replies.max(1);
-            match self.last_latency.replace(latency) {
-                Some(last) if latency > last + last / 4 => self.doublings = self.doublings.saturating_sub(1),
-                _ => self.double(),
+            let is_queueing = self.last_latency.replace(latency).is_some_and(|last| latency > last + last / 4);
+            if is_queueing || window >= 2 * enough {
+                self.doublings = self.doublings.saturating_sub(1);
+            } else if window < enough {
+                self.double();
             }
         } else if now >= self.progress_at + PATIENCE {
             self.progress_at = now;
@@ -75,7 +85,7 @@ impl SlowStart {
     }
 
     fn window(&self) -> usize {
-        FIRST_WINDOW << self.doublings
+        1 << self.doublings
     }
 
     fn double(&mut self) {

@@ -96,10 +96,10 @@ fn released(count: usize, lasts: Millis) -> (Sidecar, Vec<StreamId>) {
 }
 
 #[test]
-fn stalled_requests_begin_with_a_few_and_are_all_out_soon_however_slow_the_app_is() {
-    for (lasts, takes) in [(2, 0..=300), (100, 0..=1000), (FOREVER, 0..=1500)] {
+fn stalled_requests_begin_with_one_and_keep_their_pace_however_slow_the_app_is() {
+    for (lasts, takes) in [(2, 2000..=4000), (100, 2000..=5000), (FOREVER, 0..=2000)] {
         let (mut sidecar, requests) = released(1000, lasts);
-        assert_eq!(requests.iter().filter(|id| sidecar.state(**id) != State::Waiting).count(), 2);
+        assert_eq!(requests.iter().filter(|id| sidecar.state(**id) != State::Waiting).count(), 1);
         assert_within(sidecar.run_until("the last", |sidecar| sidecar.state(requests[999]) != State::Waiting), takes);
     }
 }
