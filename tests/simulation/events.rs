@@ -63,7 +63,8 @@ impl Schedule {
 
     fn plain_visit(&self, lasts: u64) -> Visit {
         let route = if self.config.relay.second_look.0 { Route::SecondLook } else { Route::Siblings };
-        Visit { route, ..Visit::lasting(lasts) }
+        // A warm-up goes by client, so there must be many.
+        Visit { route, ..Visit::lasting(lasts) }.with_header("x-forwarded-for", &format!("10.0.0.{}", lasts % 256))
     }
 
     pub fn random_visit(&mut self) -> Visit {

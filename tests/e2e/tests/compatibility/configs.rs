@@ -33,8 +33,11 @@ fn restart_without_a_loss(release: &Path) {
     for (sidecar, is_called_directly) in [(&mut relaying, true), (&mut plain, false)] {
         let load = Load::on(&[gateway.traffic, if is_called_directly { sidecar.traffic } else { gateway.traffic }]);
         load.wait_for_more(50);
-        let drain = &sidecar.command("/drain")["drain"];
-        assert_eq!((&drain["outcome"], &drain["deregistered"]), (&json!("clean"), &json!(true)));
+        let status = sidecar.command("/drain");
+        let drain = &status["drain"];
+        // With no wait and no relay, it may refuse the gateway, and cannot know that this tries another.
+        let outcome = if !is_called_directly && drain["refused"] != 0 { "lossy" } else { "clean" };
+        assert_eq!((&drain["outcome"], &drain["deregistered"]), (&json!(outcome), &json!(true)), "{status}");
         sidecar.app.stop(Signal::TERM);
         load.wait_for_more(50);
         sidecar.app.start();

@@ -24,7 +24,9 @@ impl Terminal {
         let keys = directory.path().join("keys");
         assert!(Command::new("mkfifo").arg(&keys).status().unwrap().success());
         let keyboard = File::options().read(true).write(true).open(&keys).unwrap();
-        let mut command = instance.beside("sh");
+        // The tests themselves may run under nohup.
+        let mut command = instance.beside("env");
+        command.args(["--default-signal=HUP", "sh"]);
         command.args(["-c", r#"exec "$0" --quiet --return --flush --command "$1" /dev/null <keys"#]);
         command.arg(tool("script")).arg(format!(r#"stty cols 200; exec "$LAMEDUCK" {line}"#)).current_dir(&directory);
         command.envs([("SHELL", "/bin/sh"), ("TERM", "xterm")]).env_remove("NO_COLOR");
