@@ -89,8 +89,7 @@ impl Checks {
     fn may_spare(&self, stream: &Stream, now: Millis) -> bool {
         let is_cold =
             self.config.warmup.as_ref().is_some_and(|warmup| now < self.past.app_starting + warmup.duration.0);
-        // Any header here says that it is large, or has been relayed.
-        is_cold && stream.visit.headers.is_empty()
+        is_cold && ["content-length", RELAYED_HEADER].iter().all(|name| stream.visit.header(name).is_none())
     }
 
     /// Whether the sidecar that sent it here can send it elsewhere.
