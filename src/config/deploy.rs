@@ -33,6 +33,7 @@ impl DeployRules {
             connects_to: first.connects_to.iter().map(twin).collect(),
             tls_cluster: first.tls_cluster.as_ref().map(twin),
             grpc_cluster: first.grpc_cluster.as_ref().map(twin),
+            startup: first.startup.as_ref().map(|startup| Box::new(self.second_probe(startup))),
             ..first.clone()
         }
     }

@@ -21,8 +21,7 @@ pub(super) fn expand(value: &mut Value, key: &str, surroundings: &dyn Surroundin
         Value::String(text) => {
             *text = expand_text(text, surroundings).map_err(|problem| {
                 // Part of a literal secret could be taken for a name, and quoted.
-                let is_secret =
-                    key.ends_with("password") || key.ends_with("token") || key.starts_with("readiness.headers");
+                let is_secret = key.ends_with("password") || key.ends_with("token") || key.contains(".headers");
                 if is_secret && !is_one_reference(text) {
                     Problems::one(key, "has a \"${...}\" that cannot be filled in; write \"$${\" for a literal \"${\"")
                 } else {

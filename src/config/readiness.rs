@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::scalar::{Count, Flag, Name, OneOrMany, Path, Span, Text, Token, count, seconds};
+use crate::Millis;
 use crate::http::without_query;
 use crate::problems::Problems;
 
@@ -40,6 +41,15 @@ struct ReadinessSection {
     authority: Option<Token>,
     #[serde(default = "seconds::<1>")]
     interval: Span,
+    /// In place of interval, in the first minute of a start, while the app's port is closed.
+    start_interval: Option<Span>,
+    /// The first probe of a start waits this long after the filter's load, or after POST /resume.
+    #[serde(default = "seconds::<0>")]
+    initial_delay: Span,
+    /// The first probe of a start waits for POST /ready.
+    manual_start: Option<Flag>,
+    /// Another probe, which must pass once in each start before this one is sent.
+    startup: Option<Box<Readiness>>,
     #[serde(default = "seconds::<3>")]
     timeout: Span,
     #[serde(default = "count::<1>")]
@@ -75,6 +85,10 @@ pub struct Readiness {
     pub headers: Vec<(String, String)>,
     pub authority: Option<Token>,
     pub interval: Span,
+    pub start_interval: Span,
+    pub initial_delay: Span,
+    pub manual_start: bool,
+    pub startup: Option<Box<Readiness>>,
     pub timeout: Span,
     pub success_threshold: Count,
     pub failure_threshold: Count,
@@ -111,6 +125,10 @@ impl TryFrom<ReadinessSection> for Readiness {
             headers,
             authority,
             interval: section.interval,
+            start_interval: section.start_interval.unwrap_or(Span(Millis::MAX)),
+            initial_delay: section.initial_delay,
+            manual_start: section.manual_start.is_some_and(|flag| flag.0),
+            startup: section.startup,
             timeout: section.timeout,
             success_threshold: section.success_threshold,
             failure_threshold: section.failure_threshold,
@@ -137,7 +155,13 @@ impl Readiness {
 
     pub(super) fn check(&self, problems: &mut Problems) {
         problems.require_positive(self.interval.0, "readiness.interval");
+        problems.require_positive(self.start_interval.0, "readiness.start_interval");
         problems.require_positive(self.timeout.0, "readiness.timeout");
+        if let Some(startup) = &self.startup {
+            let is_plain = startup.startup.is_none() && !startup.manual_start && startup.initial_delay.0 == 0;
+            problems.require(is_plain, "readiness.startup", "takes no startup, manual_start or initial_delay");
+            startup.check(problems);
+        }
         if let ProbeKind::Grpc(service) = &self.kind {
             let complaint = format!("takes a service's name of up to {MAX_GRPC_SERVICE} bytes, or \"\" for the server");
             let is_name = service.len() <= MAX_GRPC_SERVICE && !matches!(service.as_str(), "true" | "false");

@@ -141,7 +141,7 @@ impl ControlApi {
         }
         match route {
             Route::Health => {
-                let status = if lifecycle.is_healthy() { 200 } else { 503 };
+                let status = if lifecycle.wants_callers() { 200 } else { 503 };
                 Err(Answer::json(status, &json!({ "phase": lifecycle.phase().name() })))
             }
             Route::Handover => {
@@ -172,8 +172,9 @@ impl ControlApi {
 
     /// Applies the command, and makes the call wait for its goal.
     fn begin(&mut self, id: StreamId, route: Route, store: &dyn Store, step: &mut Step) -> Result<(), Answer> {
+        let settings = &self.lifecycle.value.machine.settings;
         let goal = match route {
-            Route::Ready if self.lifecycle.value.machine.settings.probed => {
+            Route::Ready if settings.probed && !settings.manual_start => {
                 return Err(Answer::error(409, "the readiness probe owns the app-ready flag"));
             }
             Route::Drain(query) if !query.wait => Goal::Status(202),
@@ -225,6 +226,9 @@ fn obey(route: Route, lifecycle: &mut Lifecycle, step: &mut Step) -> Result<(), 
             match query.restart {
                 true => lifecycle.drain_for_restart(step),
                 false => lifecycle.machine.drain("POST /drain", step),
+            }
+            if query.stay_ready {
+                lifecycle.machine.stay_ready();
             }
             lifecycle.machine.set_milestone(query.until_proxy, query.within, step.now);
         }

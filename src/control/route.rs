@@ -35,6 +35,7 @@ pub(crate) struct DrainQuery {
     pub wait: bool,
     pub until_proxy: bool,
     pub restart: bool,
+    pub stay_ready: bool,
     pub within: Option<Millis>,
 }
 
@@ -88,12 +89,13 @@ fn drain_query(query: &str) -> Result<DrainQuery, &'static str> {
     };
     let wait = flag("wait", true).ok_or("wait takes true or false")?;
     let restart = flag("restart", false).ok_or("restart takes true or false")?;
+    let stay_ready = flag("stay_ready", false).ok_or("stay_ready takes true or false")?;
     let within = value("within").map(|span| Span::deserialize(Value::from(span)).map(|span| span.0)).transpose();
     let within = within.map_err(|_| "within takes a duration with a unit, such as 4700ms")?;
     match value("until").as_deref() {
-        None | Some("app") => Ok(DrainQuery { wait, until_proxy: false, restart, within }),
+        None | Some("app") => Ok(DrainQuery { wait, until_proxy: false, restart, stay_ready, within }),
         Some("proxy") if restart => Err("the proxy stays up through a restart; give until=proxy or restart=true"),
-        Some("proxy") => Ok(DrainQuery { wait, until_proxy: true, restart, within }),
+        Some("proxy") => Ok(DrainQuery { wait, until_proxy: true, restart, stay_ready, within }),
         Some(_) => Err("until takes app or proxy"),
     }
 }

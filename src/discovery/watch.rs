@@ -41,11 +41,7 @@ impl Watch {
             (self.awaited, self.awaited_until) = (last_list(), now + grace);
         }
         self.empty_since = listed.is_empty().then(|| self.empty_since.unwrap_or(now));
-        // r-nacos makes an entry without metadata from a heartbeat, and only the service's id guards a reused address.
-        let is_back = |old: &Endpoint| {
-            listed.get(&(old.ip, old.port)).is_some_and(|new| new.service_id.is_some() || old.service_id.is_none())
-        };
-        self.awaited.retain(|old| now < self.awaited_until && !is_back(old));
+        self.awaited.retain(|old| now < self.awaited_until && !listed.contains_key(&(old.ip, old.port)));
         for old in &self.awaited {
             listed.insert((old.ip, old.port), old.clone());
         }

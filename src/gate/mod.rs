@@ -163,8 +163,8 @@ impl Gate {
             return Verdict::Pass;
         }
         // A load balancer goes on polling whatever the registry says, and loses nothing by a refusal.
-        let is_health_check = origin.is_own
-            || ((self.state.is_departing() || self.state.account.is_open) && is_health_check(request, config));
+        let may_count = !config.relays() && (self.state.is_departing() || self.state.account.is_open);
+        let is_health_check = origin.is_own || (may_count && is_health_check(request, config));
         let outlives_refusal = origin.is_to_be_refused(config);
         let outlives_unreachable = outlives_refusal || origin.first_seen.is_some();
         self.losses

@@ -52,11 +52,12 @@ impl SlowStart {
             self.quickest_reply = Some(self.quickest_reply.map_or(waited, |quickest| quickest.min(waited)));
         }
         let (window, enough) = (self.window(), self.quickest_reply.map_or(1, |it| it / PACE).max(1) as usize);
-        if self.round.accepted >= if window >= 2 * enough { window.max(WIDE_ROUND) } else { window } {
+        let is_ample = window >= 2 * enough;
+        if self.round.accepted >= if is_ample { window.max(WIDE_ROUND) } else { window } {
             let Round { replies, waited, .. } = std::mem::take(&mut self.round);
             let latency = waited * 10 / replies.max(1);
             let is_queueing = self.last_latency.replace(latency).is_some_and(|last| latency > last + last / 4);
-            if is_queueing || window >= 2 * enough {
+            if is_queueing || is_ample {
                 self.doublings = self.doublings.saturating_sub(1);
             } else if window < enough {
                 self.double();

@@ -27,6 +27,8 @@ pub(crate) struct Departure {
     pub stalls_since: Option<Millis>,
     /// Whether somebody has asked when the proxy may stop.
     pub ends_proxy: bool,
+    /// Its callers learn of the departure in another way, and come only if they have no other instance.
+    pub stays_ready: bool,
     /// Set by `within`: the latest end of the wait for callers, of the drain, and of the stay for late callers.
     wait_by: Option<Millis>,
     app_by: Option<Millis>,

@@ -208,6 +208,10 @@ impl StateMachine {
         }
     }
 
+    pub fn stay_ready(&mut self) {
+        self.departure.iter_mut().for_each(|departure| departure.stays_ready = true);
+    }
+
     pub fn resume(&mut self, cause: &str, step: &mut Step) {
         if std::mem::take(&mut self.state.orders.awaits_restart) {
             (self.departure, self.state.epoch) = (None, self.state.epoch + 1);
@@ -219,6 +223,8 @@ impl StateMachine {
             self.limit_listing(step.now);
             self.probe.start_afresh();
             self.change_state(AppState::Starting, DepartureStage::Staying, cause, step);
+        } else {
+            self.probe.restart_delay();
         }
     }
 

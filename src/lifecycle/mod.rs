@@ -82,6 +82,12 @@ impl Lifecycle {
             && !self.registration.is_offline()
     }
 
+    /// `GET /health`.
+    pub fn wants_callers(&self) -> bool {
+        let stays_ready = self.machine.current_departure().is_some_and(|departure| departure.stays_ready);
+        self.is_healthy() || (stays_ready && self.phase() == Phase::Leaving && self.state().app == AppState::Ready)
+    }
+
     /// Whether the instance is out of the registry, and stays out until it comes back.
     pub fn is_removed(&self) -> bool {
         self.state().is_departing() && !self.machine.exposure.stays_listed() && self.registration.is_removed()
@@ -122,8 +128,11 @@ impl Lifecycle {
     }
 
     pub fn set_ready(&mut self, step: &mut Step) {
+        let is_probed = self.machine.settings.probed;
         match self.deploy.as_mut().filter(|deploy| deploy.is_probing()) {
+            Some(deploy) if is_probed => deploy.other_probe.is_told_ready = true,
             Some(deploy) => deploy.on_other_ready(&mut self.machine, step),
+            None if is_probed => self.machine.probe.is_told_ready = true,
             None => self.machine.set_ready(self.trigger.is_set, step),
         }
     }
@@ -237,6 +246,9 @@ impl Lifecycle {
             self.note_listing();
             self.machine.hooks.advance(config, side, step);
             self.trigger.advance(config.drain.trigger.as_ref(), step);
+        }
+        if self.state().app != AppState::Starting {
+            self.machine.probe.note_ready();
         }
         self.machine.probe.advance(config.readiness_at(side), step);
         if let Some(deploy) = self.deploy.as_mut().filter(|deploy| deploy.probes_other()) {

@@ -14,6 +14,8 @@ use crate::{Millis, SECOND};
 /// While a later path passes, the earlier ones are tried again this often, and not at every probe.
 const FIRST_PATH_INTERVAL: Millis = 10 * SECOND;
 const EAGER_INTERVAL: Millis = 100;
+/// How long `start_interval` applies.
+const QUICK_START: Millis = 60 * SECOND;
 
 #[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,6 +24,16 @@ pub(crate) struct Probe {
     /// The probe in flight left in an earlier phase, perhaps for an app that has stopped since.
     is_outdated: bool,
     last_sent: Option<Millis>,
+    /// When this start of the app began.
+    began_at: Option<Millis>,
+    /// `POST /ready` has come in this start.
+    pub(super) is_told_ready: bool,
+    /// Nothing holds the readiness probe back any more: no delay, no startup probe and no `manual_start`.
+    has_started: bool,
+    /// The app has been ready since this start began.
+    was_ready: bool,
+    /// The last one found the port closed, in the time of `start_interval`.
+    awaits_port: bool,
     path_index: usize,
     first_path_due: Millis,
     /// The page is too large to be a health report, so its status alone counts.
@@ -58,9 +70,12 @@ impl Probe {
         // A probe that was lost with its VM is not the app's failure.
         self.pending.take_if(|pending| step.now >= pending.lost_at);
         let Some(readiness) = readiness else { return };
-        if self.pending.is_some() {
+        let began_at = *self.began_at.get_or_insert(step.now);
+        if self.pending.is_some() || step.now < self.held_until(readiness, began_at) {
             return;
         }
+        self.has_started |= readiness.startup.is_none();
+        let readiness = self.current(readiness);
         if let Some(cluster) = self.cluster_to_connect(readiness) {
             self.pending = Some(step.call(probe_call::connection_request(readiness, cluster)));
         } else if self.last_sent.is_none_or(|sent| step.now >= sent + self.interval(readiness)) {
@@ -73,7 +88,8 @@ impl Probe {
     }
 
     pub(super) fn next_due(&self, readiness: &Readiness) -> Millis {
-        let next = self.last_sent.map_or(0, |sent| sent + self.interval(readiness));
+        let next = self.last_sent.map_or(0, |sent| sent + self.interval(self.current(readiness)));
+        let next = next.max(self.began_at.map_or(0, |began_at| self.held_until(readiness, began_at)));
         self.pending.map_or(next, |pending| pending.lost_at)
     }
 
@@ -86,6 +102,7 @@ impl Probe {
         step: &mut Step,
     ) -> Option<Finding> {
         let sent = self.pending.take_if(|pending| pending.ticket == ticket).filter(|_| !self.is_outdated)?;
+        let readiness = self.current(readiness);
         let verdict = match self.cluster_to_connect(readiness) {
             Some(cluster) => Some(probe_call::interpret_connection(cluster, result)),
             None => self.protocol.interpret(readiness, self.path(readiness), result),
@@ -103,9 +120,16 @@ impl Probe {
         }
         let next = self.connecting.take().map_or(0, |index| index + 1);
         self.is_silent = answer == ProbeAnswer::TimedOut && app_answered_at() <= sent.sent_at;
+        let is_early = !self.was_ready && self.began_at.is_some_and(|at| step.now < at + QUICK_START);
+        self.awaits_port = answer == ProbeAnswer::Refused && is_early;
         match answer {
             ProbeAnswer::Ready if next < readiness.connects_to.len() => {
                 self.connecting = Some(next);
+                return None;
+            }
+            ProbeAnswer::Ready if !self.has_started => {
+                (self.has_started, self.last_sent, self.path_index, self.skips_body) = (true, None, 0, false);
+                self.protocol = ProbeProtocol::default();
                 return None;
             }
             ProbeAnswer::Ready => return Some(self.pass(readiness)),
@@ -144,6 +168,18 @@ impl Probe {
         (self.failures >= readiness.failure_threshold.0).then_some(Finding::Unready(error))
     }
 
+    /// However that became known.
+    pub(super) fn note_ready(&mut self) {
+        (self.has_started, self.was_ready) = (true, true);
+    }
+
+    /// The app's container has only now been started.
+    pub(super) fn restart_delay(&mut self) {
+        if !self.was_ready {
+            (self.began_at, self.has_started, self.is_outdated, self.last_sent) = (None, false, true, None);
+        }
+    }
+
     pub(super) fn note_outage(&mut self) {
         self.saw_outage = true;
     }
@@ -166,7 +202,20 @@ impl Probe {
     }
 
     fn interval(&self, readiness: &Readiness) -> Millis {
-        if self.is_eager { readiness.interval.0.min(EAGER_INTERVAL) } else { readiness.interval.0 }
+        let start_interval = if self.awaits_port { readiness.start_interval.0 } else { Millis::MAX };
+        readiness.interval.0.min(start_interval).min(if self.is_eager { EAGER_INTERVAL } else { Millis::MAX })
+    }
+
+    fn held_until(&self, readiness: &Readiness, began_at: Millis) -> Millis {
+        match self.has_started {
+            true => 0,
+            false if readiness.manual_start && !self.is_told_ready => Millis::MAX,
+            false => began_at + readiness.initial_delay.0,
+        }
+    }
+
+    fn current<'a>(&self, readiness: &'a Readiness) -> &'a Readiness {
+        readiness.startup.as_deref().filter(|_| !self.has_started).unwrap_or(readiness)
     }
 
     fn cluster_to_connect<'a>(&self, readiness: &'a Readiness) -> Option<&'a str> {

@@ -24,6 +24,7 @@ pub(crate) struct LeaderSettings {
     pub sibling_takes_over: bool,
     pub drain_timeout: Millis,
     pub probed: bool,
+    pub manual_start: bool,
     pub resume_after_restart: bool,
     pub can_deploy: bool,
     /// 0 without a warm-up.
@@ -50,6 +51,7 @@ impl LeaderSettings {
             sibling_takes_over: has_sibling && gate.draining == Action::Relay,
             drain_timeout: config.drain.timeout,
             probed: config.readiness.is_some(),
+            manual_start: config.readiness.as_ref().is_some_and(|readiness| readiness.manual_start),
             resume_after_restart: config.drain.resume_after_restart,
             can_deploy: config.deploy.is_some(),
             warmup: config.warmup.as_ref().map_or(0, |warmup| warmup.duration.0),

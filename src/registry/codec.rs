@@ -55,6 +55,8 @@ pub(crate) struct Session {
     pub older_api_due: Millis,
     pub last_was_404: bool,
     pub newer_login: bool,
+    /// Whether the server makes a callable entry from a heartbeat that finds none.
+    pub makes_up_entries: bool,
     #[serde(skip)]
     pub login: Login,
     #[serde(flatten)]

@@ -77,6 +77,9 @@ impl Codec for Nacos {
                 Call::new("POST", format!("{path}?{}&{}", id(instance), details(instance, listing)))
             }
             Query::Beat(instance) if v3 => Call::new("POST", format!("{path}?{}&heartBeat=true", id(instance))),
+            Query::Beat(instance) if session.makes_up_entries => {
+                Call::new("PUT", format!("{path}/beat?{}&beat={}", id(instance), encode(&guarded_beat(instance))))
+            }
             Query::Beat(instance) => Call::new("PUT", format!("{path}/beat?{}", id(instance))),
             Query::Remove(instance) => Call::new("DELETE", format!("{path}?{}", id(instance))),
             Query::Audit(instance, _) | Query::Verify(instance) => {
@@ -107,7 +110,7 @@ impl Codec for Nacos {
                 Meaning::Retry("check registry.username, registry.password and the user's permissions")
             }
             (_, 401 | 403) => Meaning::Failed("set registry.username and registry.password"),
-            (_, 200) => read_success(query, reply).unwrap_or(Meaning::Failed(UNEXPECTED_REPLY)),
+            (_, 200) => read_success(query, reply, session).unwrap_or(Meaning::Failed(UNEXPECTED_REPLY)),
             _ => Meaning::Failed(""),
         }
     }
@@ -172,6 +175,15 @@ fn details(instance: &Instance, listing: Listing) -> String {
     };
     let (is_healthy, metadata) = (listing.presence == Presence::Up, json!(metadata(instance, listing)).to_string());
     format!("weight={}&healthy={is_healthy}&metadata={}", json!(weight), encode(&metadata))
+}
+
+/// An entry that is made from this says that it has a sidecar, so nobody calls the address unchecked if the instance dies
+/// before it registers again. Alibaba's server gets none, since only this would let a late heartbeat undo a removal there.
+fn guarded_beat(instance: &Instance) -> String {
+    let mut metadata = instance.metadata.clone();
+    metadata.remove(SOURCE_KEY);
+    let [ip, metadata] = [json!(instance.url_host()), json!(metadata)];
+    format!(r#"{{"ip":{ip},"port":{},"metadata":{metadata}}}"#, instance.port)
 }
 
 fn login_request(server: &Server, session: &Session) -> Call {
@@ -253,7 +265,7 @@ impl NacosInstance {
             && self.cluster_name.as_ref().is_none_or(|name| *name == instance.nacos_cluster)
     }
 
-    /// r-nacos makes an entry from a heartbeat with weight 1, and with no metadata or the last that it saw.
+    /// r-nacos makes an entry from a heartbeat with weight 1, and with the heartbeat's metadata or the last that it saw.
     fn is_made_up(&self, instance: &Instance) -> bool {
         let has_lost_weight = self.weight == Some(1.0) && (instance.ramps_weight() || instance.weight as f32 != 1.0);
         self.instance_heart_beat_interval.is_none()
@@ -272,7 +284,7 @@ impl NacosInstance {
 }
 
 /// A 200 proves nothing by itself: a proxy's default page has one too.
-fn read_success(query: Query, reply: &Reply) -> Option<Meaning> {
+fn read_success(query: Query, reply: &Reply, session: &mut Session) -> Option<Meaning> {
     Some(match query {
         Query::List(_) => Meaning::Hosts(
             reply.json::<InstanceList>()?.hosts.into_iter().filter_map(NacosInstance::into_callable).collect(),
@@ -281,11 +293,13 @@ fn read_success(query: Query, reply: &Reply) -> Option<Meaning> {
             Meaning::StillListed
         }
         Query::Verify(_) => Meaning::Done,
-        Query::Audit(instance, listing) => read_audit(
-            reply.json::<InstanceList>()?.hosts.into_iter().find(|entry| entry.is(instance)),
-            instance,
-            listing,
-        ),
+        Query::Audit(instance, listing) => {
+            let entry = reply.json::<InstanceList>()?.hosts.into_iter().find(|entry| entry.is(instance));
+            if let Some(entry) = &entry {
+                session.makes_up_entries = entry.instance_heart_beat_interval.is_none();
+            }
+            read_audit(entry, instance, listing)
+        }
         _ if reply.body.trim_ascii() == b"ok" => Meaning::Done,
         _ => match (field(&reply.json()?, &["code"]).as_u64()?, query) {
             (V1_BEAT_ACCEPTED | V3_SUCCESS, _) => Meaning::Done,

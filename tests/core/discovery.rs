@@ -54,32 +54,3 @@ fn a_former_readers_late_result_does_not_stay_in_a_list() {
     let body = &world.stream(answer).answer().body;
     assert!(body.contains("7002") && !body.contains("7001"), "{body}");
 }
-
-#[test]
-fn an_entry_that_a_restarted_registry_lists_without_its_metadata_stays_guarded_for_a_while() {
-    let mut world = World::new(1);
-    let list = |world: &mut World, metadata: &str| {
-        let mut entry = Entry::callable();
-        entry.metadata = metadata.into();
-        world.outside.nacos.entries = [(("orders".into(), "10.0.0.6".into(), 7001), entry)].into();
-    };
-    let registry = json!({ "kind": "nacos", "cluster": "nacos" });
-    let node = world.load(&config(&json!({ "role": "discovery", "registry": registry })));
-    let is_guarded_after = |world: &mut World, span| {
-        world.run(span);
-        let poll_body = Some(json!({ "resource_names": ["orders"] }).to_string());
-        let answer = world.send(node, Visit { poll_body, ..Visit::local("POST", "/v3/discovery:endpoints") });
-        world.run(1000);
-        world.stream(answer).answer().body.contains(r#""service":"s1""#)
-    };
-    list(&mut world, r#"{"lameduck_service":"s1"}"#);
-    assert!(is_guarded_after(&mut world, 0));
-
-    world.network = Box::new(|_| Fate::refused());
-    world.run(3000);
-    list(&mut world, "{}");
-    world.network = Box::new(|_| Fate::PROMPT);
-    assert!(is_guarded_after(&mut world, 3000));
-    // An app without a sidecar may really have come there.
-    assert!(!is_guarded_after(&mut world, 15_000));
-}

@@ -57,3 +57,14 @@ fn the_timeout_cuts_the_rest() {
     let drain = &sidecar.answer_to(drain).1["drain"];
     assert_eq!((&drain["outcome"], &drain["cut"]), (&json!("timeout"), &json!(500)));
 }
+
+#[test]
+fn an_instance_that_stays_ready_is_healthy_until_its_gate_closes() {
+    for (query, status) in [("", 503), ("&stay_ready=true", 200)] {
+        let mut sidecar = Sidecar::serving(json!({}));
+        sidecar.post(&format!("/drain?wait=false{query}"));
+        assert_eq!((sidecar.get("/health").0, sidecar.phase()), (status, "leaving"));
+        sidecar.run_to("drained");
+        assert_eq!(sidecar.get("/health").0, 503);
+    }
+}

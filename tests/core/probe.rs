@@ -166,3 +166,81 @@ fn only_a_redirect_to_the_apps_own_port_on_the_called_host_is_corrected() {
         assert_eq!(lameduck::redirect::through_gate(location, host, "8081").as_deref(), expected, "{location}");
     }
 }
+
+#[test]
+fn the_initial_delay_counts_from_the_load_or_from_a_later_resume() {
+    let delayed = || Sidecar::new(json!({ "readiness": { "initial_delay": "5s" } }));
+    assert_within(delayed().run_to("serving"), 5000..=5100);
+
+    let mut sidecar = delayed();
+    sidecar.outside.app_is_stopped = true;
+    sidecar.run(8000);
+    sidecar.post("/resume");
+    sidecar.outside.app_is_stopped = false;
+    assert_within(sidecar.run_to("serving"), 4900..=5100);
+    sidecar.post("/resume");
+    sidecar.outside.app_is_down = true;
+    assert_within(sidecar.run_to("unready"), 0..=1000);
+}
+
+#[test]
+fn the_startup_probe_must_pass_once_in_each_start() {
+    let mut sidecar = Sidecar::new(json!({ "readiness": { "startup": { "cluster": "app", "path": "/started" } } }));
+    let fail_startup = |sidecar: &mut Sidecar| {
+        sidecar.network = Box::new(|call| match call.path.as_str() {
+            "/started" => Fate::intercepted(reply(503, "")),
+            _ => Fate::PROMPT,
+        });
+        sidecar.run(5000);
+    };
+    for _ in 0..2 {
+        fail_startup(&mut sidecar);
+        assert_eq!(sidecar.phase(), "starting");
+        sidecar.network = Box::new(|call| match call.cluster.as_str() {
+            "app" => Fate::intercepted(reply(200, "")),
+            _ => Fate::PROMPT,
+        });
+        sidecar.run_to("serving");
+        fail_startup(&mut sidecar);
+        assert_eq!(sidecar.phase(), "serving");
+        sidecar.post("/drain");
+        sidecar.post("/resume");
+    }
+}
+
+#[test]
+fn with_a_manual_start_it_takes_both_the_word_and_the_probe() {
+    let mut sidecar = Sidecar::new(json!({ "readiness": { "manual_start": true } }));
+    sidecar.run(5000);
+    assert_eq!((sidecar.phase(), sidecar.calls_to("app").len()), ("starting", 0));
+    sidecar.outside.app_is_stopped = true;
+    assert_eq!(sidecar.post("/ready").0, 200);
+    sidecar.run(5000);
+    assert_eq!(sidecar.phase(), "starting");
+    sidecar.outside.app_is_stopped = false;
+    sidecar.run_to("serving");
+}
+
+#[test]
+fn a_closed_port_is_asked_often_only_in_the_first_minute_of_a_start() {
+    let probes_in = |sidecar: &mut Sidecar, span| {
+        let before = sidecar.calls_to("app").len();
+        sidecar.run(span);
+        (sidecar.calls_to("app").len() - before) as u64
+    };
+    let closed = || {
+        let mut sidecar = Sidecar::new(json!({ "readiness": { "interval": "1s", "start_interval": "100ms" } }));
+        sidecar.outside.app_is_stopped = true;
+        sidecar
+    };
+    let mut sidecar = closed();
+    assert_within(probes_in(&mut sidecar, 60_000), 550..=601);
+    assert_within(probes_in(&mut sidecar, 10_000), 9..=11);
+
+    let mut sidecar = closed();
+    sidecar.run(1050);
+    sidecar.outside.app_is_stopped = false;
+    assert_within(sidecar.run_to("serving"), 0..=120);
+    sidecar.outside.app_is_stopped = true;
+    assert_within(probes_in(&mut sidecar, 10_000), 9..=11);
+}

@@ -42,7 +42,9 @@ impl Registry {
             }
             ("PUT", "/ns/instance/beat") => {
                 if !self.renew(&key(), now) {
-                    self.write(key(), true, 1.0, "{}".into(), now);
+                    let beat = percent_decode_str(parameter("beat").unwrap_or(r#"{"metadata":{}}"#));
+                    let beat: serde_json::Value = serde_json::from_str(&beat.decode_utf8().unwrap()).unwrap();
+                    self.write(key(), true, 1.0, beat["metadata"].to_string(), now);
                 }
                 reply(200, r#"{"code":10200}"#)
             }

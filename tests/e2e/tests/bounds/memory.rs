@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use harness::config::find_all;
-use harness::http::{self, Connection};
+use harness::http::Connection;
 use harness::process::Signal;
 use harness::registry::{Kind, Registry};
 use harness::sidecar::{Plan, Sidecar};
@@ -173,6 +173,13 @@ fn past_the_limit_a_request_gets_a_refusal_that_its_caller_may_retry() {
     manager["actions"].as_array_mut().unwrap().retain(|it| !it["name"].as_str().unwrap().ends_with("connections"));
     find_all(manager, "max_heap_size_bytes").into_iter().for_each(|size| *size = json!(1));
     let sidecar = plan.workers(2).serving();
-    let refusal = http::post(&sidecar.url("/work?id=late")).expect_status(503);
+    // Each worker hears of the heap a moment after Envoy's start, and a kept connection stays with one worker.
+    let mut caller = Connection::open(sidecar.traffic);
+    let mut post = |target: &str| {
+        caller.send_head("POST", target, &[], 0);
+        caller.response().unwrap()
+    };
+    wait::until("the worker refuses", || post("/work").status == 503);
+    let refusal = post("/work?id=late").expect_status(503);
     assert_eq!((refusal.header("x-lameduck-refused"), sidecar.app.ledger()), (Some("overloaded"), vec![]));
 }

@@ -5,9 +5,10 @@ use harness::config::EnvoyConfig;
 use harness::envoy::{Envoy, Launch};
 use harness::ports::free_port;
 use harness::process::Signal;
-use harness::registry::{Registry, SERVICE};
+use harness::registry::{Kind, Registry, SERVICE};
 use harness::relay::Gateway;
-use harness::sidecar::Sidecar;
+use harness::sidecar::{Plan, Sidecar};
+use harness::stub::{Reply, Stub};
 use harness::{http, wait};
 
 use crate::{assert_from, service, without_waiting_for_removal};
@@ -82,4 +83,25 @@ fn an_app_without_a_sidecar_gets_nothing_at_a_sidecars_address() {
     scene.drained.envoy.process.stop(Signal::KILL);
     http::post(&scene.gateway.url("/work?id=last")).expect_status(503);
     assert_eq!(stranger.ledger(), [""; 0]);
+}
+
+#[test]
+fn an_entry_that_a_restarted_registry_makes_from_a_heartbeat_names_its_sidecar() {
+    let mut registry = Registry::running(Kind::Nacos);
+    let port = registry.client.port;
+    let tap = Stub::start(move |call| call.forward(port));
+    let mut plan = Plan::relaying(&registry.client).hurried();
+    plan.config.set_cluster("registry", tap.port);
+    let sidecar = plan.serving();
+    let service_id = |registry: &Registry| {
+        registry.client.wait_for_addresses(&[sidecar.traffic]);
+        registry.client.callable(SERVICE)[0].metadata["lameduck_service"].clone()
+    };
+    let before = service_id(&registry);
+
+    // As if the instance died after its next heartbeat.
+    tap.rescript(move |call| if call.method == "PUT" { call.forward(port) } else { Reply::text(503, "lost") });
+    registry.stop();
+    registry.start();
+    assert!(before.is_string() && service_id(&registry) == before);
 }
