@@ -26,7 +26,7 @@ fi
 
 cargo run --quiet --locked --package trim -- "$draft.compiled" "$draft"
 # The lowest memory is the far end of the stack. The features are those of rustc.
-"$wasm_opt" -Oz --debuginfo --zero-filled-memory --low-memory-unused \
+"$wasm_opt" -Oz -Oz --debuginfo --zero-filled-memory --low-memory-unused \
     --enable-bulk-memory --enable-multivalue --enable-mutable-globals \
     --enable-nontrapping-float-to-int --enable-sign-ext "$draft" -o "$draft"
 fingerprint "$draft" >"$built/fingerprint"

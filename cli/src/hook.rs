@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use lameduck::phase::Phase;
+use lameduck_cli::plan::USUAL_CONTROL_PORT;
 use rustix::process::{Pid, Signal};
 use serde::Deserialize;
 
@@ -18,6 +19,10 @@ const POLL: Duration = Duration::from_millis(50);
 /// Not through Istio's agent, which would then end a classic sidecar without its `terminationDrainDuration`.
 const ISTIO_DRAIN: &str = "http://127.0.0.1:15000/drain_listeners?inboundonly&graceful&skip_exit";
 const ISTIO_PATIENCE: Duration = Duration::from_secs(10);
+/// A Service falls back to ending pods while it has no others, but only to those that still pass their probes.
+const END_POD: &str = "/drain?stay_ready=true";
+/// The kubelet gives a probe 1 s by default.
+const PROBE_PATIENCE: Duration = Duration::from_millis(200);
 const PID_FILE: &str = "pid";
 
 #[derive(clap::Subcommand)]
@@ -28,8 +33,21 @@ pub enum Hook {
     PostStart(Arguments),
     /// At the pod's end, return once the app may stop
     Follow(Arguments),
-    /// Let the sidecar drain and end, which the kubelet would ask only after the app's end
-    EndSidecar { directory: PathBuf },
+    /// In a sidecar that relays: begin the pod's drain, and return once the app may stop
+    EndPod(Arguments),
+    /// In any other: let it drain and end, which the kubelet would ask only after the app's end
+    EndSidecar {
+        directory: PathBuf,
+        #[arg(long, default_value_t = USUAL_CONTROL_PORT)]
+        control_port: u16,
+    },
+    /// Run the app's readiness probe, and tell the sidecar if it passes
+    Probe {
+        #[arg(long)]
+        control_port: u16,
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
     /// In Istio's sidecar: drain, and return once the proxy may stop
     LeaveMesh(Arguments),
     /// Leave this command in a directory, for the hooks
@@ -45,11 +63,13 @@ pub struct Arguments {
     own: Option<Handler>,
 }
 
-/// Leaves the command, and the id of this process, for the hooks.
-pub fn share(directory: &Path) -> Result<()> {
+pub fn share_command(directory: &Path) -> Result<()> {
     // A hook may be running the copy of an earlier start, which cannot be written to.
     std::fs::copy("/proc/self/exe", directory.join("new"))?;
-    std::fs::rename(directory.join("new"), directory.join("lameduck"))?;
+    Ok(std::fs::rename(directory.join("new"), directory.join("lameduck"))?)
+}
+
+pub fn share_process_id(directory: &Path) -> Result<()> {
     Ok(std::fs::write(directory.join(PID_FILE), std::process::id().to_string())?)
 }
 
@@ -58,9 +78,11 @@ pub fn run(hook: &Hook) -> Result<ExitCode> {
         Hook::PreStop(arguments) => (arguments, drain),
         Hook::PostStart(arguments) => (arguments, |control| control.post("/resume").map(drop)),
         Hook::Follow(arguments) => (arguments, follow),
+        Hook::EndPod(arguments) => (arguments, |control| control.post_and_wait(END_POD).map(drop)),
         Hook::LeaveMesh(arguments) => (arguments, leave_mesh),
-        Hook::Share { directory } => return share(directory).map(|()| ExitCode::SUCCESS),
-        Hook::EndSidecar { directory } => return end_sidecar(directory).map(|()| ExitCode::SUCCESS),
+        Hook::Share { directory } => return share_command(directory).map(|()| ExitCode::SUCCESS),
+        Hook::EndSidecar { directory, control_port } => return end_sidecar(directory, *control_port),
+        Hook::Probe { control_port, command } => return probe(*control_port, command),
     };
     // A failed postStart would kill the app, and a sidecar that is down comes back without a drain.
     _ = ours(&Control::on_loopback(arguments.control_port, None)).inspect_err(|error| say(format_args!("{error:#}")));
@@ -102,9 +124,20 @@ fn pod_ends(control: &Control) -> Result<bool> {
     }
 }
 
-fn end_sidecar(directory: &Path) -> Result<()> {
+fn end_sidecar(directory: &Path, control_port: u16) -> Result<ExitCode> {
+    // The signal begins a drain too.
+    _ = Control::on_loopback(control_port, None).post(&format!("{END_POD}&wait=false"));
     let pid = std::fs::read_to_string(directory.join(PID_FILE))?.parse::<u32>()?.try_into()?;
-    Ok(rustix::process::kill_process(Pid::from_raw(pid).context("no process has the id 0")?, Signal::TERM)?)
+    rustix::process::kill_process(Pid::from_raw(pid).context("no process has the id 0")?, Signal::TERM)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Its result is the command's alone.
+fn probe(control_port: u16, command: &[String]) -> Result<ExitCode> {
+    Handler::Exec { command: command.into() }.run()?;
+    let ready = format!("http://127.0.0.1:{control_port}/ready");
+    _ = direct_agent(PROBE_PATIENCE).build().new_agent().post(ready).send_empty();
+    Ok(ExitCode::SUCCESS)
 }
 
 /// A hook as a pod's spec has it.

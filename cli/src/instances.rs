@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use lameduck::registry::Host;
 use lameduck_cli::plan::Plan;
-use lameduck_cli::settings::{Flags, Settings};
+use lameduck_cli::settings::Flags;
 use lameduck_cli::spring;
 use serde_json::json;
 
@@ -23,9 +23,7 @@ pub struct Arguments {
 
 /// Fails if any registry lists none.
 pub fn list(arguments: &Arguments) -> Result<ExitCode> {
-    let mut settings = Settings::read(&arguments.flags)?;
-    spring::adopt_entry(&mut settings, spring::inherited());
-    let plan = Plan::for_run(&settings, false)?;
+    let plan = Plan::for_run(&spring::read_settings(&arguments.flags, [])?, false)?;
     let (caller, entries) = (Caller::new(&plan)?, entries(&plan));
     ensure!(!entries.is_empty(), "needs --service and --registry, such as --registry nacos://10.0.0.2:8848");
     let (mut listed, mut code) = (Vec::new(), ExitCode::SUCCESS);

@@ -15,6 +15,10 @@ pub fn address_toward(server: SocketAddr) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.ip())
 }
 
+pub fn has_only_ipv6() -> bool {
+    source_for(Ipv4Addr::LOCALHOST.into()) == Some(OTHER_LOOPBACK) && source_for(Ipv6Addr::LOCALHOST.into()).is_some()
+}
+
 /// From where Envoy calls an app at this address for a remote caller. `None` leaves the choice to the kernel.
 pub fn source_for(app: IpAddr) -> Option<IpAddr> {
     if !app.is_loopback() {

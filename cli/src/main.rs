@@ -1,6 +1,7 @@
 //! The `lameduck` command.
 
 mod callouts;
+mod capture;
 mod check;
 mod config;
 mod console;
@@ -42,6 +43,8 @@ enum Command {
     Config(config::Arguments),
     /// Print Kubernetes manifests with lameduck added
     Inject(inject::Arguments),
+    /// Print Kubernetes manifests without what `inject` added
+    Uninject(inject::Files),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the man pages and the completions below a `share` directory
@@ -49,6 +52,8 @@ enum Command {
     Manuals { share: std::path::PathBuf },
     #[command(hide = true, subcommand)]
     Hook(hook::Hook),
+    #[command(hide = true)]
+    Capture(capture::Arguments),
     #[command(hide = true)]
     Guard(run::group::Cleanup),
 }
@@ -62,6 +67,8 @@ fn main() -> ExitCode {
         Command::Instances(arguments) => instances::list(&arguments),
         Command::Guard(cleanup) => Ok(run::group::guard(&cleanup)),
         Command::Inject(arguments) => inject::inject(&arguments),
+        Command::Uninject(files) => inject::uninject(&files),
+        Command::Capture(arguments) => capture::capture(&arguments),
         Command::Completions { shell } => manuals::print_completions(shell, Arguments::command()),
         Command::Manuals { share } => manuals::write_all(&share, Arguments::command()),
         Command::Hook(hook) => hook::run(&hook),

@@ -2,13 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use lameduck::registry::Kind;
 use serde_json::json;
 
 use crate::json::text;
-use crate::settings::{Settings, items};
+use crate::settings::{Flags, Settings, items};
 
 pub const APPLICATION_NAME: &str = "SPRING_APPLICATION_NAME";
+/// Each keeps a Spring Cloud app from registering itself, and leaves its discovery on.
+pub const REGISTRATION_SWITCHES: [&str; 3] = [
+    "SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED",
+    "EUREKA_CLIENT_REGISTERWITHEUREKA",
+    "SPRING_CLOUD_CONSUL_DISCOVERY_REGISTER",
+];
 /// A registry, a key of its section, and the property that has the same meaning.
 const ENTRY_KEYS: [(&str, &str, &str); 6] = [
     ("nacos", "service", "spring.cloud.nacos.discovery.service"),
@@ -22,6 +29,13 @@ const ENTRY_KEYS: [(&str, &str, &str); 6] = [
 /// The variables that an app gets from this process.
 pub fn inherited() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os().map(|(name, value)| (name.display().to_string(), value.display().to_string()))
+}
+
+/// For an app that gets this process's variables, and then `more`.
+pub fn read_settings(flags: &Flags, more: impl IntoIterator<Item = (String, String)>) -> Result<Settings> {
+    let mut settings = Settings::read(flags)?;
+    adopt_entry(&mut settings, inherited().chain(more));
+    Ok(settings)
 }
 
 /// Puts the entry where the app would have registered itself, unless the settings say otherwise.
@@ -55,11 +69,11 @@ pub fn spring_name(name: &str) -> String {
     name.replace(['_', '.', '-'], "").to_uppercase()
 }
 
-/// The variable that keeps a Spring Cloud app from registering itself, and leaves its discovery on.
 pub fn registration_switch(kind: Kind) -> &'static str {
+    let [nacos, eureka, consul] = REGISTRATION_SWITCHES;
     match kind {
-        Kind::Nacos => "SPRING_CLOUD_NACOS_DISCOVERY_REGISTERENABLED",
-        Kind::Eureka => "EUREKA_CLIENT_REGISTERWITHEUREKA",
-        Kind::Consul => "SPRING_CLOUD_CONSUL_DISCOVERY_REGISTER",
+        Kind::Nacos => nacos,
+        Kind::Eureka => eureka,
+        Kind::Consul => consul,
     }
 }

@@ -24,7 +24,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9903"
         prometheus.io/path: /metrics
-        lameduck/original: "{\"grace\":30,\"ports\":{\"15080\":8080},\"annotations\":[\"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes\",\"prometheus.io/scrape\",\"prometheus.io/port\",\"prometheus.io/path\"],\"registers\":true}"
+        lameduck/original: "{\"grace\":30,\"probe_ports\":{\"app.livenessProbe\":\"http\"},\"annotations\":[\"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes\",\"prometheus.io/scrape\",\"prometheus.io/port\",\"prometheus.io/path\"],\"registers\":true}"
     spec:
       containers:
       - name: app
@@ -36,15 +36,15 @@ spec:
           value: "false"
         ports:
         - name: http
-          containerPort: 15080
+          containerPort: 8080
         readinessProbe:
           httpGet:
             path: /actuator/health/readiness
-            port: 8080
+            port: http
         livenessProbe:
           httpGet:
             path: /actuator/health/liveness
-            port: 8080
+            port: 15180
           initialDelaySeconds: 60
           terminationGracePeriodSeconds: 35
         lifecycle:
@@ -74,12 +74,15 @@ spec:
             cpu: 100m
             memory: 128Mi
         securityContext:
-          runAsNonRoot: true
+          runAsUser: 0
+          runAsNonRoot: false
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities:
             drop:
             - ALL
+            add:
+            - NET_RAW
           seccompProfile:
             type: RuntimeDefault
         volumeMounts:
@@ -98,6 +101,8 @@ spec:
         - --set=registry={"url":"nacos://nacos:8848"}
         - --set=port=15080
         - --set=app_port=8080
+        - --set=caller_address=real
+        - --set=captured=true
         - --set=control_port=9902
         - --set=metrics_port=9903
         - --set=ip=${LAMEDUCK_POD_IP}
@@ -107,24 +112,49 @@ spec:
         ports:
         - name: lameduck-stats
           containerPort: 9903
-        startupProbe:
-          tcpSocket:
-            port: 9903
-          periodSeconds: 1
-          failureThreshold: 120
         readinessProbe:
           httpGet:
             path: /health
             port: 9903
-          periodSeconds: 2
+          periodSeconds: 1
           timeoutSeconds: 3
+          failureThreshold: 10
         lifecycle:
           preStop:
             exec:
               command:
               - /.lameduck/lameduck
-              - drain
+              - hook
+              - end-pod
               - --control-port=9902
+      - name: lameduck-capture
+        image: registry.example.com/lameduck-sidecar:0.3.0
+        args:
+        - capture
+        - --share-in=/.lameduck
+        - --real-address
+        - 8080:15080
+        - 15180:8080
+        resources:
+          requests:
+            cpu: 10m
+            memory: 32Mi
+        securityContext:
+          runAsUser: 0
+          runAsNonRoot: false
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+            add:
+            - NET_ADMIN
+            - NET_RAW
+          seccompProfile:
+            type: RuntimeDefault
+        volumeMounts:
+        - name: lameduck
+          mountPath: /.lameduck
       volumes:
       - name: lameduck
         emptyDir: {}

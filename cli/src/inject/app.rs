@@ -1,31 +1,32 @@
-//! Which of a pod's containers is the app, and which of its ports the callers dial.
-
-use std::collections::BTreeSet;
+//! Which of a pod's containers is the app, and which of its ports is the main one.
 
 use anyhow::{Context, Result, bail, ensure};
 use lameduck_cli::json::text;
 use lameduck_cli::plan::Plan;
-use lameduck_cli::settings::{Settings, Text};
-use lameduck_cli::spring::{registration_switch, spring_name};
+use lameduck_cli::settings::{Protocol, Settings, Text};
+use lameduck_cli::spring::{REGISTRATION_SWITCHES, registration_switch, spring_name};
 use serde_json::json;
 
 use super::names::ISTIO_PROXY;
 use super::patch::Patch;
-use super::views::{Container, Pod, Port, PortRef, Service};
+use super::ports::PodPorts;
+use super::views::{Container, PortRef};
 use super::workload::Workload;
 
-const HTTP_NAMES: [&str; 5] = ["http", "web", "grpc", "h2c", "ws"];
+const NAME_A_PORT: &str = "as --app-port or lameduck/app-port";
 
 pub struct App {
     /// Its place in `containers`.
     pub index: usize,
     pub container: Container,
     pub port: u16,
+    /// `None` for a port that the user has named.
+    pub protocol: Option<Protocol>,
 }
 
 impl App {
-    /// Sets `app_port` in the settings.
-    pub fn find(workload: &Workload, services: &[(usize, Service)], settings: &mut Settings) -> Result<Self> {
+    /// Sets `app_port` in the settings. `gates_all` tells that the other ports will be gated too.
+    pub fn find(workload: &Workload, ports: &PodPorts, settings: &mut Settings, gates_all: bool) -> Result<Self> {
         let containers = &workload.pod.spec.containers[..];
         let names = containers.iter().map(|container| container.name.as_str()).collect::<Vec<_>>();
         let chosen = workload.container.as_ref().map(|name| {
@@ -36,81 +37,76 @@ impl App {
         let chosen = chosen.transpose()?.or((own.len() == 1).then(|| own[0]));
         let among = chosen.map_or(containers, |index| &containers[index..=index]);
 
-        let port = match settings.app_port.text()?.as_ref().map(Text::printed) {
+        let (port, protocol) = match settings.app_port.text()?.as_ref().map(Text::printed) {
             Some(given) => {
                 let given = given.parse().map_or(PortRef::Name(given), PortRef::Number);
                 let port = among.iter().find_map(|container| container.number_of(&given));
-                port.with_context(|| format!("{}: takes the number or the name of a port", settings.app_port))?
+                (port.with_context(|| format!("{}: takes the number or the name of a port", settings.app_port))?, None)
             }
-            None => evident_port(&workload.pod, among, services)?,
+            None => {
+                // Only a registry's callers would notice which one it is.
+                let port = main_port(ports, among, gates_all && !settings.registry.is_set())?;
+                (port, Some(ports.protocol(port)))
+            }
         };
-        let index = chosen.or_else(|| containers.iter().position(|container| container.declared(port).is_some()));
-        let index = index.with_context(|| {
-            format!(
-                "none of {} declares port {port}; name the app in the annotation lameduck/container",
-                names.join(", ")
-            )
-        })?;
+        let index = chosen.or_else(|| containers.iter().position(|container| container.uses(port)));
+        // Every container waits for the drain, and the first is the app by custom.
+        let index = index.or(own.first().copied()).context("it has no container of its own")?;
         settings.app_port.set(port);
-        Ok(Self { index, container: containers[index].clone(), port })
+        Ok(Self { index, container: containers[index].clone(), port, protocol })
+    }
+
+    /// For the ways that gate one port, and take it for HTTP unless they are told otherwise.
+    pub fn ensure_http(&self, settings: &Settings) -> Result<()> {
+        ensure!(
+            self.protocol != Some(Protocol::Tcp) || settings.protocol.is_set(),
+            "neither a probe nor a name shows that port {} speaks HTTP or gRPC without TLS; give it {NAME_A_PORT}, and \
+             for any other protocol add tcp as --protocol or lameduck/protocol",
+            self.port
+        );
+        Ok(())
     }
 
     /// An entry of the app's own would lead callers around the gate.
     pub fn stop_self_registration(&self, workload: &mut Workload, plan: &Plan) -> Result<()> {
         ensure!(
             !(workload.record.registers && plan.registries.is_empty()),
-            "it was injected with a registry, and would now leave it; give --registry again, or inject the manifest as it was before"
+            "it was injected with a registry, and would now leave it; give --registry again, or run uninject first"
         );
+        let has = |name: &str| self.container.env.iter().any(|it| spring_name(text(&it["name"])) == spring_name(name));
+        if !workload.record.registers && !plan.registries.is_empty() {
+            workload.record.own_switches =
+                REGISTRATION_SWITCHES.into_iter().filter(|it| has(it)).map(From::from).collect();
+        }
         workload.record.registers = !plan.registries.is_empty();
-        for name in plan.registries.iter().copied().map(registration_switch) {
-            if !self.container.env.iter().any(|entry| spring_name(text(&entry["name"])) == spring_name(name)) {
-                workload.patch_container(
-                    self.index,
-                    &["env"],
-                    Patch::PutNamed(json!({ "name": name, "value": "false" })),
-                );
-            }
+        for name in plan.registries.iter().copied().map(registration_switch).filter(|name| !has(name)) {
+            workload.patch_container(self.index, &["env"], Patch::PutNamed(json!({ "name": name, "value": "false" })));
         }
         Ok(())
     }
 }
 
-fn evident_port(pod: &Pod, containers: &[Container], services: &[(usize, Service)]) -> Result<u16> {
-    let entries = containers.iter().flat_map(|container| &container.ports).filter(|entry| entry.is_tcp());
-    let declared: Vec<(u16, &Port)> = entries.filter_map(|entry| Some((entry.container_port?, entry))).collect();
-    let served = services.iter().flat_map(|(_, service)| &service.spec.ports);
-    let served: Vec<_> = served.filter_map(|entry| Some((pod.target(entry)?, entry))).collect();
-    let called = |port: u16, names: &[&str]| {
-        let entries = declared.iter().chain(&served).filter(|(other, _)| *other == port);
-        let labels = entries.flat_map(|(_, entry)| entry.name.iter().chain(&entry.app_protocol));
-        labels.flat_map(|label| label.split(['-', '/'])).any(|word| names.contains(&word))
-    };
-    let is_named_http =
-        |port| declared.iter().any(|(other, entry)| *other == port && entry.name.as_deref() == Some("http"));
-
-    let ports = if declared.is_empty() { &served } else { &declared };
-    let mut ports: BTreeSet<_> = ports.iter().map(|(port, _)| *port).collect();
-    let tests: [&dyn Fn(u16) -> bool; 2] = [&|port| served.iter().any(|(other, _)| *other == port), &is_named_http];
-    for test in tests {
-        if ports.iter().any(|port| test(*port)) {
-            ports.retain(|port| test(*port));
+pub fn allow_self_registration(workload: &mut Workload) {
+    let is_ours = |name: &&str| workload.record.registers && !workload.record.own_switches.contains(&name.to_string());
+    for name in REGISTRATION_SWITCHES.into_iter().filter(is_ours).collect::<Vec<_>>() {
+        for index in 0..workload.pod.spec.containers.len() {
+            workload.patch_container(index, &["env"], Patch::RemoveNamed(name));
         }
     }
-    let port = match Vec::from_iter(ports)[..] {
-        [port] => port,
-        [] => bail!("it declares no port; give the one that callers dial as --app-port or lameduck/app-port"),
-        ref ports => bail!("callers may dial any of the ports {ports:?}; give one as --app-port or lameduck/app-port"),
-    };
-    let is_probed = containers.iter().any(|container| {
-        let mut calls = container.probes().flat_map(|(_, probe)| probe.http_get.iter().chain(&probe.grpc));
-        calls.any(|call| {
-            call.port.as_ref().and_then(|it| container.number_of(it)) == Some(port) && call.scheme != "HTTPS"
-        })
-    });
-    ensure!(
-        is_probed || (called(port, &HTTP_NAMES) && !called(port, &["https", "tls"])),
-        "neither a probe nor a name shows that port {port} speaks HTTP or gRPC without TLS; give it as --app-port or \
-         lameduck/app-port, and for any other protocol add tcp as --protocol or lameduck/protocol"
-    );
-    Ok(port)
+}
+
+fn main_port(ports: &PodPorts, containers: &[Container], may_guess: bool) -> Result<u16> {
+    let mut all = Some(ports.for_callers()).filter(|it| !it.is_empty()).unwrap_or_else(|| ports.dialled());
+    let is_theirs = |port: &u16| containers.iter().any(|container| container.uses(*port));
+    if all.iter().any(is_theirs) {
+        all.retain(is_theirs);
+    }
+    let mut likeliest = ports.likeliest(all);
+    likeliest.sort_by_key(|port| (ports.protocol(*port) != Protocol::Http, !ports.has_readiness_probe(*port)));
+    match likeliest[..] {
+        [] => bail!("it declares no port; give the one that callers dial {NAME_A_PORT}"),
+        [port] => Ok(port),
+        [port, ..] if may_guess => Ok(port),
+        _ => bail!("callers may dial any of the ports {likeliest:?}; give one {NAME_A_PORT}"),
+    }
 }

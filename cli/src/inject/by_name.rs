@@ -1,5 +1,4 @@
-//! One way to lead callers to the gate: the port's name moves there. It changes Services, which capturing the app's own
-//! port would not have to.
+//! For `--no-capture`: the port's name moves to the gate, and Services are changed to lead there.
 //!
 //! Pods with and without lameduck serve side by side in the first rollout, and after an undo. Only a port's name can
 //! mean the gate in one pod and the app in the next, so Services lead to names.
@@ -44,12 +43,19 @@ pub fn lead_callers(
                 let name = shared_name(service, number, &workload.pod, &inventory.selected_by(*place)?)?;
                 inventory.patch(*place, &["spec", "ports", &index.to_string(), "targetPort"], Patch::Set(json!(name)));
                 workload.warnings.push(format!(
-                    "{service} now leads to the port named {name}, not to {number}; pods that run without that name would leave it"
+                    "{service} now leads to the port named {name}, not to {number}; after a rollback to pods without that name, \
+                     it refuses every request"
                 ));
             }
         }
     }
     check_policies(workload, inventory, &gates)?;
+    workload.warnings.extend(gates.iter().map(|(app, gate)| {
+        format!(
+            "without capture, callers reach port {gate}; change what names port {app} by number, such as their egress \
+             rules, Cilium's policies, monitors and load balancers, and never roll back to pods whose port has no name"
+        )
+    }));
     keep_probes_direct(workload, &gates);
     move_ports(workload, &gates);
     workload.record.ports = gates.into_iter().map(|(app, gate)| (gate, app)).collect();
@@ -57,7 +63,7 @@ pub fn lead_callers(
 }
 
 fn shared_name(service: &Service, number: u16, pod: &Pod, selected: &[(String, Pod)]) -> Result<String> {
-    let Some(name) = name_of(pod, number) else {
+    let Some(name) = pod.name_of(number) else {
         bail!(
             "{service} leads to port {number} by number, so it cannot serve pods with and without lameduck at once. Give \
              that containerPort a name such as http, roll that out if the workload runs already, and then inject. Or move the \
@@ -76,8 +82,7 @@ fn check_policies(workload: &Workload, inventory: &Inventory, gates: &BTreeMap<u
     for policy in inventory.policies(workload.namespace.as_deref(), &workload.pod)? {
         for (rule, (&app, &gate)) in policy.spec.ingress.iter().flat_map(|rule| gates.iter().map(move |it| (rule, it)))
         {
-            let name = name_of(&workload.pod, app).map(|name| PortRef::Name(name.into()));
-            let admits_gate = rule.ports.iter().any(|port| port.covers(gate) || (name.is_some() && port.port == name));
+            let admits_gate = rule.ports.iter().any(|port| port.admits(gate, workload.pod.name_of(app)));
             ensure!(
                 admits_gate || !rule.ports.iter().any(|port| port.covers(app)),
                 "NetworkPolicy {} admits port {app} by number, and would shut callers out of the gate; let it admit {gate} too",
@@ -86,10 +91,6 @@ fn check_policies(workload: &Workload, inventory: &Inventory, gates: &BTreeMap<u
         }
     }
     Ok(())
-}
-
-fn name_of(pod: &Pod, port: u16) -> Option<&str> {
-    pod.spec.containers.iter().find_map(|container| container.declared(port)?.name.as_deref())
 }
 
 /// A port keeps its name and its `hostPort`. It stays with its container, as before Kubernetes 1.33 a Service does not

@@ -2,44 +2,83 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use lameduck_cli::json::text;
 use serde_json::Value;
 
 use super::inventory::title;
+use super::ports::PodPorts;
 use super::workload::{PREFIX, SERVING_KINDS, annotations};
 
 const OTHER_KINDS: [&str; 3] = ["Job", "CronJob", "Pod"];
 
-/// A chart often brings a database along, which an HTTP gate would cut off. So of several, none is taken unasked.
-pub fn choose(objects: &[Value], names: &[String]) -> Result<Vec<usize>> {
-    let is_of = |kinds: &[&str], index: &usize| kinds.contains(&text(&objects[*index]["kind"]));
-    let name_of = |index: &usize| text(&objects[*index]["metadata"]["name"]);
-    let mut all = Vec::new();
-    let mut annotated = Vec::new();
-    for index in (0..objects.len()).filter(|index| is_of(&SERVING_KINDS, index) || is_of(&OTHER_KINDS, index)) {
-        let annotations = annotations(&objects[index]);
-        match annotations.get("inject").map(|value| value.trim().to_lowercase()).as_deref() {
-            Some("false") => continue,
-            Some("true") | None => all.push(index),
-            Some(_) => bail!("{}: {PREFIX}inject: takes true or false", title(&objects[index])),
-        }
-        annotated.extend((!annotations.is_empty()).then_some(index));
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Which workload gets lameduck. It can be repeated [default: those with a lameduck/ annotation, or else all that
+    /// serve callers]
+    #[arg(long, value_name = "NAME")]
+    workload: Vec<String>,
+    /// Also take the workloads without a lameduck/ annotation, when others have one
+    #[arg(long, conflicts_with = "workload")]
+    all: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Choice {
+    /// The user has named it, so what stands in its way is an error.
+    Asked,
+    /// The input has no other.
+    Only,
+    AmongOthers,
+    Skipped(String),
+}
+
+/// For each workload, with its place.
+pub fn choose(objects: &[Value], selection: &Selection) -> Result<Vec<(usize, Choice)>> {
+    let is_of = |kinds: &[&str], index: usize| kinds.contains(&text(&objects[index]["kind"]));
+    let name_of = |index: usize| text(&objects[index]["metadata"]["name"]);
+    let all: Vec<_> = (0..objects.len()).filter(|it| is_of(&SERVING_KINDS, *it) || is_of(&OTHER_KINDS, *it)).collect();
+    ensure!(!all.is_empty(), "the input has no Deployment, StatefulSet or DaemonSet that may get lameduck");
+    let wishes = all.iter().map(|index| wish(&objects[*index])).collect::<Result<Vec<_>>>()?;
+    let willing = || all.iter().zip(&wishes).filter(|(_, wish)| **wish != Some(false)).map(|(index, _)| *index);
+    let serving: Vec<_> = willing().filter(|index| is_of(&SERVING_KINDS, *index)).map(name_of).collect();
+    let names: BTreeSet<_> = selection.workload.iter().map(String::as_str).collect();
+    if let Some(name) = names.difference(&willing().map(name_of).collect()).next() {
+        bail!("--workload: the input has no workload {name} that may get lameduck; it has [{}]", serving.join(", "));
     }
-    let serving: Vec<_> = all.iter().copied().filter(|index| is_of(&SERVING_KINDS, index)).collect();
-    let choices = serving.iter().map(name_of).collect::<Vec<_>>().join(", ");
-    let names: BTreeSet<_> = names.iter().map(String::as_str).collect();
-    if let Some(name) = names.difference(&all.iter().map(name_of).collect()).next() {
-        bail!("--workload: the input has no workload {name} that may get lameduck; it has [{choices}]");
-    }
-    match serving.len() {
-        _ if !names.is_empty() => Ok(all.into_iter().filter(|index| names.contains(name_of(index))).collect()),
-        _ if !annotated.is_empty() => Ok(annotated),
-        0 if !all.is_empty() => Ok(all),
-        0 => bail!("the input has no Deployment, StatefulSet or DaemonSet that may get lameduck"),
-        1 => Ok(serving),
-        _ => bail!(
-            "the input has several workloads: {choices}; give --workload, or the annotation {PREFIX}inject: \"true\""
-        ),
-    }
+    let takes_only_annotated = !selection.all && wishes.contains(&Some(true));
+    let choice = |index: usize, wish: Option<bool>| match wish {
+        Some(false) => Choice::Skipped(format!("{PREFIX}inject is false")),
+        _ if names.contains(name_of(index)) => Choice::Asked,
+        _ if !names.is_empty() => Choice::Skipped("--workload does not name it".into()),
+        Some(true) => Choice::Asked,
+        None if !is_of(&SERVING_KINDS, index) => Choice::Skipped("nothing takes over its work when it ends".into()),
+        None if takes_only_annotated => Choice::Skipped(format!("only others have {PREFIX} annotations; see --all")),
+        None if serving.len() == 1 => Choice::Only,
+        None => Choice::AmongOthers,
+    };
+    Ok(all.iter().zip(&wishes).map(|(index, wish)| (*index, choice(*index, *wish))).collect())
+}
+
+/// Any annotation of lameduck's asks for it.
+fn wish(object: &Value) -> Result<Option<bool>> {
+    let annotations = annotations(object);
+    Ok(match annotations.get("inject").map(|value| value.trim().to_lowercase()).as_deref() {
+        Some("false") => Some(false),
+        Some("true") | None => (!annotations.is_empty()).then_some(true),
+        Some(_) => bail!("{}: {PREFIX}inject: takes true or false", title(object)),
+    })
+}
+
+/// Why a workload that nobody has named is better off without a gate. `may_be_called` tells that it may have callers
+/// which no Service in the input shows.
+pub fn reasons_to_skip(ports: &PodPorts, may_be_called: bool) -> Vec<String> {
+    let store = ports.store().map(|(port, name)| format!("port {port} is that of {name}, whose pods are not alike"));
+    let callers = match () {
+        () if ports.dialled().is_empty() => Some("it has no TCP port"),
+        () if !ports.has_service() && !may_be_called => Some("no Service in the input leads to it"),
+        () if ports.for_callers().is_empty() => Some("its ports are for its metrics or its peers"),
+        () => None,
+    };
+    store.into_iter().chain(callers.map(String::from)).collect()
 }

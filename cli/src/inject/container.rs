@@ -42,13 +42,7 @@ pub fn own(workload: &Workload, image: Option<&str>, size: &Size) -> Result<Valu
         "name": NAME,
         "image": image,
         "resources": null,
-        "securityContext": {
-            "runAsNonRoot": true,
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": { "drop": ["ALL"] },
-            "seccompProfile": { "type": "RuntimeDefault" },
-        },
+        "securityContext": usual_security_context(),
     });
     let given = workload.whole_container("initContainers", NAME).and_then(Value::as_object);
     given.into_iter().flatten().for_each(|(key, value)| container[key] = value.clone());
@@ -63,6 +57,34 @@ pub fn own(workload: &Workload, image: Option<&str>, size: &Size) -> Result<Valu
     }
     patch::apply(&mut container, &["volumeMounts"], Patch::PutNamed(json!({ "name": NAME, "mountPath": DIRECTORY })));
     Ok(container)
+}
+
+fn usual_security_context() -> Value {
+    json!({
+        "runAsNonRoot": true,
+        "allowPrivilegeEscalation": false,
+        "readOnlyRootFilesystem": true,
+        "capabilities": { "drop": ["ALL"] },
+        "seccompProfile": { "type": "RuntimeDefault" },
+    })
+}
+
+/// Whether an earlier run has written it.
+pub fn is_usual_security_context(given: &Value) -> bool {
+    let mut given = given.clone();
+    if given["runAsUser"] == NON_ROOT {
+        patch::apply(&mut given, &["runAsUser"], Patch::Remove);
+    }
+    given == usual_security_context()
+}
+
+pub fn undo(workload: &mut Workload) {
+    workload.patch(&["spec", "initContainers"], Patch::RemoveNamed(NAME));
+    workload.patch(&["spec", "volumes"], Patch::RemoveNamed(NAME));
+    if let Some(names) = workload.pod.annotation(EVICTABLE_VOLUMES).as_str() {
+        let others = names.split(',').filter(|name| *name != NAME).collect::<Vec<_>>().join(",");
+        workload.patch(&["metadata", "annotations", EVICTABLE_VOLUMES], Patch::Set(json!(others)));
+    }
 }
 
 pub fn add(workload: &mut Workload, container: Value) {

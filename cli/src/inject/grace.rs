@@ -5,7 +5,7 @@ use lameduck_cli::plan::Plan;
 use serde_json::json;
 
 use super::patch::Patch;
-use super::workload::Workload;
+use super::workload::{DEFAULT_GRACE_S, Workload};
 
 const GRACE: &str = "terminationGracePeriodSeconds";
 /// For the hooks to start, and the kubelet to act on their end.
@@ -19,18 +19,29 @@ pub fn allow_for_drain(workload: &mut Workload, plan: &Plan) {
     keep_restarts_quick(workload, plan);
 }
 
+pub fn undo(workload: &mut Workload) {
+    let own = workload.record.grace;
+    workload.patch(&["spec", GRACE], if own == DEFAULT_GRACE_S { Patch::Remove } else { Patch::Set(json!(own)) });
+    limit_restarts(workload, false);
+}
+
 /// A hung container ignores SIGTERM, so it would sit out the longer grace period before each restart.
 fn keep_restarts_quick(workload: &mut Workload, plan: &Plan) {
-    let (own, gate) = (workload.record.grace.saturating_add(MARGIN_S), &plan.config.gate);
+    let gate = &plan.config.gate;
     // Otherwise a restart is a whole drain.
     let holds = [gate.starting, gate.draining].iter().all(|it| matches!(it, Action::Stall | Action::Relay));
+    limit_restarts(workload, holds);
+}
+
+fn limit_restarts(workload: &mut Workload, is_limited: bool) {
+    let own = workload.record.grace.saturating_add(MARGIN_S);
     for (index, container) in workload.pod.spec.containers.clone().iter().enumerate() {
         for (key, probe) in container.probes().filter(|(key, _)| *key != "readinessProbe") {
             if probe.termination_grace_period_seconds.is_none_or(|grace| grace == own) {
                 workload.patch_container(
                     index,
                     &[key, GRACE],
-                    if holds { Patch::Set(json!(own)) } else { Patch::Remove },
+                    if is_limited { Patch::Set(json!(own)) } else { Patch::Remove },
                 );
             }
         }

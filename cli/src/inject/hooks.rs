@@ -29,8 +29,30 @@ pub fn add(workload: &mut Workload, app: usize, control_port: u16) -> Result<()>
 /// The handler that takes the place of the container's own under `key`.
 pub fn hook(container: &Container, key: &str, name: &str, control_port: u16) -> Result<Value> {
     let mut command = vec![COMMAND.into(), "hook".into(), name.into(), format!("--control-port={control_port}")];
-    command.extend(own_hook(container, key).with_context(|| format!("lifecycle.{key}"))?);
-    Ok(json!({ "exec": { "command": command } }))
+    let own = own_hook(container, key).with_context(|| format!("lifecycle.{key}"))?;
+    command.extend(own.iter().map(|own| format!("--own={own}")));
+    let mut handler = json!({ "exec": { "command": command } });
+    // `kubectl apply` would leave the old handler beside this one, in an object that was made in another way.
+    for kind in own.iter().filter_map(Value::as_object).flat_map(|own| own.keys()).filter(|kind| *kind != "exec") {
+        handler[kind] = Value::Null;
+    }
+    Ok(handler)
+}
+
+pub fn undo(workload: &mut Workload) {
+    for (index, container) in workload.pod.spec.containers.clone().iter().enumerate() {
+        for key in ["preStop", "postStart"] {
+            restore(container, key).into_iter().for_each(|it| workload.patch_container(index, &["lifecycle", key], it));
+        }
+        workload.patch_container(index, &["volumeMounts"], Patch::RemoveNamed(NAME));
+    }
+}
+
+/// `None` if the hook is not ours.
+pub fn restore(container: &Container, key: &str) -> Option<Patch> {
+    let command = list(&container.lifecycle.get(key)?["exec"]["command"]);
+    let own = command.iter().find_map(|word| serde_json::from_str(text(word).strip_prefix("--own=")?).ok());
+    command.starts_with(&[COMMAND.into(), "hook".into()]).then(|| own.map_or(Patch::Remove, Patch::Set))
 }
 
 /// Where a hook finds the command.
@@ -38,19 +60,17 @@ pub fn mount() -> Value {
     json!({ "name": NAME, "mountPath": DIRECTORY, "readOnly": true })
 }
 
-/// The argument that carries a container's own hook.
-fn own_hook(container: &Container, key: &str) -> Result<Option<String>> {
-    let Some(mut hook) = container.lifecycle.get(key).cloned() else { return Ok(None) };
-    let command = list(&hook["exec"]["command"]);
-    if command.starts_with(&[COMMAND.into(), "hook".into()]) {
-        return Ok(command.iter().map(text).find(|word| word.starts_with("--own=")).map(String::from));
-    }
+fn own_hook(container: &Container, key: &str) -> Result<Option<Value>> {
+    let mut hook = match (restore(container, key), container.lifecycle.get(key)) {
+        (Some(Patch::Set(own)), _) => return Ok(Some(own)),
+        (None, Some(hook)) if *hook != json!({}) => hook.clone(),
+        _ => return Ok(None),
+    };
     // The command, which takes over the hook, knows no names.
     let name = hook["httpGet"]["port"].as_str().map(|name| PortRef::Name(name.into()));
     if let Some(number) = name.and_then(|name| container.number_of(&name)) {
         hook["httpGet"]["port"] = json!(number);
     }
-    let hook = hook.to_string();
-    crate::hook::Handler::parse(&hook)?;
-    Ok(Some(format!("--own={hook}")))
+    crate::hook::Handler::parse(&hook.to_string())?;
+    Ok(Some(hook))
 }

@@ -73,6 +73,12 @@ impl Inventory {
         places.map(|index| &self.objects[*index]).collect()
     }
 
+    /// Its metadata, or null if the input does not have it.
+    pub fn namespace(&self, name: Option<&str>) -> &Value {
+        let place = name.and_then(|name| self.by_identity.get(&["Namespace", name, ""].map(String::from)));
+        place.map_or(&Value::Null, |index| &self.objects[*index]["metadata"])
+    }
+
     /// The pods that a Service leads to, each with its workload's title.
     pub fn selected_by(&self, service: usize) -> Result<Vec<(String, Pod)>> {
         let service = &self.objects[service];

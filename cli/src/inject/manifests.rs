@@ -9,6 +9,8 @@ use lameduck_cli::json::{list, text};
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 
+use super::comments;
+
 const SIZE_LIMIT: u64 = 64 << 20;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
@@ -35,7 +37,7 @@ impl Manifests {
         Ok((manifests, objects))
     }
 
-    /// `objects` are those that were read, as they are now, and then any new ones.
+    /// `objects` are those that were read, as they are now, and then any new ones. One that is null is left out.
     pub fn print(&self, objects: &[Value]) -> Result<String> {
         let mut output = String::new();
         for document in &self.documents {
@@ -66,14 +68,18 @@ impl Document {
         match objects {
             [object] if !is_list(&value) => value = object.clone(),
             [] => {}
-            items => value["items"] = items.into(),
+            items => value["items"] = items.iter().filter(|item| !item.is_null()).cloned().collect(),
         }
         if value == self.value {
             return Ok(self.text.clone());
         }
+        if value.is_null() {
+            return Ok(String::new());
+        }
         let head: String = self.text.split_inclusive('\n').take_while(|line| has_no_content(line)).collect();
         let ending = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
-        Ok(head + &write(&value)?.replace('\n', ending))
+        let body = comments::carry_over(self.text[head.len()..].trim_start_matches(BYTE_ORDER_MARK), &write(&value)?)?;
+        Ok(head + &body.replace('\n', ending))
     }
 }
 
@@ -108,7 +114,7 @@ fn is_list(value: &Value) -> bool {
 
 /// Documents of different files, and new ones, have no `---` between them yet.
 fn append(output: &mut String, document: &str) {
-    if output.is_empty() {
+    if output.is_empty() || document.is_empty() {
         return output.push_str(document);
     }
     let document = document.trim_start_matches(BYTE_ORDER_MARK);

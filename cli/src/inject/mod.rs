@@ -1,8 +1,10 @@
-//! `lameduck inject`: a team's own Kubernetes manifests, with lameduck added.
+//! `lameduck inject` and `uninject`: a team's own Kubernetes manifests, with lameduck added or taken out.
 
 mod app;
 mod by_name;
+mod capture;
 mod choice;
+mod comments;
 mod container;
 mod grace;
 mod hooks;
@@ -10,9 +12,12 @@ mod inventory;
 mod istio;
 mod manifests;
 mod names;
+mod obstacles;
 mod patch;
 mod policies;
+mod ports;
 mod probe;
+mod removal;
 mod resources;
 mod rollout;
 mod settings;
@@ -26,25 +31,36 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use lameduck_cli::settings::Flags;
+use anyhow::{Context, Result, ensure};
+use lameduck_cli::plan::Plan;
+use lameduck_cli::settings::{Flags, Protocol};
 
 use crate::console::say;
+use choice::Choice;
 use inventory::{Inventory, title};
 use manifests::Manifests;
+use ports::PodPorts;
 use workload::Workload;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct Files {
     /// The manifests, as YAML or JSON; - is standard input
     #[arg(value_name = "FILE", default_value = "-")]
     files: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    files: Files,
     /// The sidecar's image, as `make dist` builds it
     #[arg(long, env = "LAMEDUCK_IMAGE")]
     image: Option<String>,
-    /// Which workload gets lameduck. It can be repeated [default: those with a lameduck/ annotation, or the only one]
-    #[arg(long, value_name = "NAME")]
-    workload: Vec<String>,
+    #[command(flatten)]
+    selection: choice::Selection,
+    /// For pods that may not have NET_ADMIN: lead Services to the sidecar by a port's name
+    #[arg(long, conflicts_with = "istio")]
+    no_capture: bool,
     #[command(flatten)]
     size: resources::Size,
     #[command(flatten)]
@@ -55,34 +71,86 @@ pub struct Arguments {
 
 /// Prints nothing unless every workload could be made safe, because the output is often applied unseen.
 pub fn inject(arguments: &Arguments) -> Result<ExitCode> {
-    let (manifests, objects) = Manifests::read(&arguments.files)?;
+    let (manifests, objects) = Manifests::read(&arguments.files.files)?;
     let mut inventory = Inventory::new(objects);
-    let mut refusals = Vec::new();
-    for index in choice::choose(&inventory.objects, &arguments.workload)? {
+    let (mut lines, mut refusals) = (Vec::new(), Vec::new());
+    for (index, choice) in choice::choose(&inventory.objects, &arguments.selection)? {
         let title = title(&inventory.objects[index]);
-        match inject_into(index, &mut inventory, arguments) {
-            Ok(workload) => {
-                workload.warnings.iter().for_each(|warning| say(format_args!("warning: {title}: {warning}")));
-                inventory.objects[index] = workload.finish();
+        match inject_into(index, choice, &mut inventory, arguments) {
+            Ok((outcome, warnings)) => {
+                lines.push(format!("{title}: {outcome}"));
+                lines.extend(warnings.iter().map(|warning| format!("warning: {title}: {warning}")));
             }
-            Err(error) => refusals.push(format!("{title}: {error:#}")),
+            Err(error) => refusals.push(format!("{title}: refused: {error:#}")),
         }
     }
-    if !refusals.is_empty() {
-        refusals.iter().for_each(say);
-        return Ok(ExitCode::FAILURE);
+    lines.iter().chain(&refusals).for_each(say);
+    ensure!(
+        refusals.is_empty(),
+        "nothing was printed; mend what was refused, or annotate it with lameduck/inject: \"false\""
+    );
+    print(&manifests, &inventory)
+}
+
+pub fn uninject(Files { files }: &Files) -> Result<ExitCode> {
+    let (manifests, objects) = Manifests::read(files)?;
+    let mut inventory = Inventory::new(objects);
+    ensure!(inventory.objects.iter().any(|object| !object.is_null()), "the input is empty");
+    for index in 0..inventory.objects.len() {
+        if removal::is_injected(&inventory.objects[index]) {
+            let title = title(&inventory.objects[index]);
+            removal::remove(index, &mut inventory).context(title.clone())?;
+            say(format_args!("{title}: lameduck is taken out"));
+        }
     }
+    print(&manifests, &inventory)
+}
+
+fn print(manifests: &Manifests, inventory: &Inventory) -> Result<ExitCode> {
     let output = manifests.print(&inventory.objects)?;
     std::io::stdout().write_all(output.as_bytes()).context("cannot write the manifests")?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn inject_into(index: usize, inventory: &mut Inventory, arguments: &Arguments) -> Result<Workload> {
+/// Returns what became of it, and the warnings.
+fn inject_into(
+    index: usize,
+    choice: Choice,
+    inventory: &mut Inventory,
+    arguments: &Arguments,
+) -> Result<(String, Vec<String>)> {
+    let skipped = |reasons: &str| Ok((format!("skipped: {reasons}"), Vec::new()));
+    if let Choice::Skipped(reason) = &choice {
+        return skipped(reason);
+    }
     let mut workload = Workload::new(&inventory.objects[index])?;
     let settings = settings::read(&workload, &arguments.flags, arguments.image.as_deref())?;
-    match arguments.mesh.istio {
-        true => istio::inject(&mut workload, inventory, settings, &arguments.size, &arguments.mesh)?,
-        false => sidecar::inject(&mut workload, inventory, settings, &arguments.size)?,
+    let is_meshed = arguments.mesh.istio;
+    // One that was injected without capture has Services and policies that count on that.
+    let captures = !is_meshed && !arguments.no_capture && workload.record.ports.is_empty();
+    let mut obstacles = if is_meshed { istio::obstacles(&workload) } else { obstacles::of_pod(&workload, inventory) };
+    if choice == Choice::AmongOthers || (choice == Choice::Only && !settings.app_port.is_set()) {
+        let services = inventory.services(workload.namespace.as_deref(), &workload.pod)?;
+        let may_be_called = choice == Choice::Only || settings.registry.is_set();
+        let reasons = choice::reasons_to_skip(&PodPorts::new(&workload.pod, &services), may_be_called);
+        if !reasons.is_empty() || (choice == Choice::AmongOthers && !obstacles.is_empty()) {
+            return skipped(&[reasons, obstacles].concat().join("; "));
+        }
     }
-    Ok(workload)
+    obstacles.extend(captures.then(|| obstacles::of_capture(&workload, inventory)).into_iter().flatten());
+    let plan = match is_meshed {
+        true => istio::inject(&mut workload, inventory, settings, &arguments.size, &arguments.mesh),
+        false => sidecar::inject(&mut workload, inventory, settings, &arguments.size, captures),
+    };
+    obstacles.extend(plan.as_ref().err().map(|error| format!("{error:#}")));
+    ensure!(obstacles.is_empty(), "{}", obstacles.join("; and "));
+    let warnings = std::mem::take(&mut workload.warnings);
+    inventory.objects[index] = workload.finish();
+    Ok((describe(&plan?), warnings))
+}
+
+fn describe(plan: &Plan) -> String {
+    let kind = |protocol| if protocol == Protocol::Http { "http" } else { "tcp" };
+    let ports: Vec<_> = plan.ports.gated.iter().map(|it| format!("{}/{}", it.app.port, kind(it.protocol))).collect();
+    format!("gates {}, {} relay", ports.join(" and "), if plan.relay.is_some() { "with" } else { "without" })
 }

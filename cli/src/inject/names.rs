@@ -2,7 +2,8 @@
 
 /// Of the container and of the volume.
 pub const NAME: &str = "lameduck";
-/// Where the sidecar leaves the command, which is linked statically and so runs in any image.
+pub const CAPTURE: &str = "lameduck-capture";
+/// Where an init container leaves the command, which is linked statically and so runs in any image.
 pub const DIRECTORY: &str = "/.lameduck";
 pub const COMMAND: &str = "/.lameduck/lameduck";
 /// Istio merges a container of this name into its sidecar.

@@ -1,17 +1,17 @@
 //! Whether NetworkPolicies let a pod relay to its siblings.
 
 use anyhow::Result;
+use lameduck_cli::plan::GatedPort;
 use serde_json::{Value, json};
 
 use super::inventory::Inventory;
-use super::views::{NetworkPolicy, Peer, Pod, PolicyRule, Port, PortRef};
+use super::views::{NetworkPolicy, Peer, Pod, PolicyRule, Port};
 use super::workload::Workload;
 
-/// `gate` is the sidecar's port in every pod, and `name` what that port is called.
-pub fn check_relay(workload: &mut Workload, inventory: &Inventory, gate: u16, name: Option<&str>) -> Result<()> {
+pub fn check_relay(workload: &mut Workload, inventory: &Inventory, gated: &GatedPort) -> Result<()> {
     let policies = inventory.policies(workload.namespace.as_deref(), &workload.pod)?;
-    let is_gate =
-        |port: &Port| port.covers(gate) || matches!(&port.port, Some(PortRef::Name(it)) if Some(&**it) == name);
+    let (gate, name) = (gated.port, workload.pod.name_of(gated.app.port).map(String::from));
+    let is_gate = |port: &Port| port.admits(gate, name.as_deref());
     for (direction, peers) in [("ingress", "from"), ("egress", "to")] {
         let limiting: Vec<_> = policies.iter().filter_map(|it| Some((it, rules(it, direction)?))).collect();
         let admits = |rule: &PolicyRule| {

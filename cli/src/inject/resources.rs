@@ -54,6 +54,20 @@ impl Size {
     }
 }
 
+/// For one that runs beside this sidecar before the app starts. It has the same limits, and adds little to the pod's size.
+pub fn of_init_container(sidecar: &Value) -> Value {
+    let mut resources = json!({});
+    for (resource, request, guaranteed) in [("cpu", "10m", "100m"), ("memory", "32Mi", "64Mi")] {
+        let limit = &sidecar["limits"][resource];
+        let is_guaranteed = !limit.is_null() && [limit, &Value::Null].contains(&&sidecar["requests"][resource]);
+        resources["requests"][resource] = json!(if is_guaranteed { guaranteed } else { request });
+        if !limit.is_null() {
+            resources["limits"][resource] = if is_guaranteed { json!(guaranteed) } else { limit.clone() };
+        }
+    }
+    resources
+}
+
 /// A request that is left out equals its limit.
 fn is_guaranteed(Container { resources, .. }: &Container) -> bool {
     USUAL.iter().all(|usual| {

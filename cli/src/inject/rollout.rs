@@ -5,13 +5,25 @@ use lameduck_cli::plan::Plan;
 use serde_json::{Value, json};
 
 use super::inventory::{Inventory, title};
+use super::patch::Patch;
 use super::workload::Workload;
+
+const MIN_READY: &str = "minReadySeconds";
 
 /// Otherwise a rollout ends every warm pod while the new ones are still cold.
 pub fn wait_for_warmup(workload: &mut Workload, plan: &Plan) {
     let seconds = plan.config.warmup.as_ref().map_or(0, |warmup| warmup.duration.0.div_ceil(1000));
-    if workload.spec()["minReadySeconds"].as_u64().unwrap_or(0) < seconds {
-        workload.set_in_spec("minReadySeconds", json!(seconds));
+    undo(workload);
+    let own = workload.spec()[MIN_READY].as_u64().unwrap_or(0);
+    if own < seconds {
+        workload.record.min_ready = Some(own);
+        workload.patch_spec(MIN_READY, Patch::Set(json!(seconds)));
+    }
+}
+
+pub fn undo(workload: &mut Workload) {
+    if let Some(own) = workload.record.min_ready.take() {
+        workload.patch_spec(MIN_READY, if own == 0 { Patch::Remove } else { Patch::Set(json!(own)) });
     }
 }
 

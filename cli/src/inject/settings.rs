@@ -1,10 +1,11 @@
 //! A workload's settings: the file, the flags, its annotations and `--set`, over what its manifest implies.
 
 use anyhow::{Result, bail, ensure};
-use lameduck_cli::plan::{Plan, Platform, WrittenSecret};
+use lameduck_cli::plan::{Plan, Platform, USUAL_CONTROL_PORT, WrittenSecret};
 use lameduck_cli::settings::{Environment, Flags, Settings};
 use serde_json::{Value, json};
 
+use super::ports::free_port;
 use super::variables::POD_IP;
 use super::workload::Workload;
 
@@ -16,12 +17,15 @@ pub fn read(workload: &Workload, flags: &Flags, image: Option<&str>) -> Result<S
         annotations.entry("image".into()).or_insert(image.into());
     }
     let mut settings = Settings::read_with(flags, &annotations)?;
+    ensure!(!settings.captured.is_set(), "{}: is for `inject` to set; give --no-capture", settings.captured);
     // These describe the machine on which a file was written.
     settings.envoy.set(Value::Null);
     settings.stop_signal.set(Value::Null);
-    settings.metrics_port.set_default(METRICS_PORT);
+    let control_port = free_port(&workload.pod, USUAL_CONTROL_PORT, &[METRICS_PORT]);
+    let metrics_port = free_port(&workload.pod, METRICS_PORT, &[control_port]);
+    settings.metrics_port.set_default(metrics_port);
     // A Service named lameduck would set LAMEDUCK_PORT in every container.
-    settings.control_port.set_default(9902);
+    settings.control_port.set_default(control_port);
     // Held requests outlast the restart of a slow app.
     settings.gate.set_default(json!({ "stall_timeout": "2m" }));
     if settings.registry.is_set() {

@@ -2,27 +2,44 @@
 
 use anyhow::{Result, ensure};
 use lameduck_cli::plan::{Plan, Platform, Pod};
-use lameduck_cli::settings::{Environment, Settings};
+use lameduck_cli::settings::{Environment, Protocol, Settings};
 use serde_json::{Value, json};
 
 use super::app::App;
 use super::inventory::Inventory;
 use super::names::{COMMAND, DIRECTORY};
+use super::patch::Patch;
+use super::ports::{PodPorts, free_port};
 use super::resources::Size;
 use super::views::Service;
 use super::workload::Workload;
-use super::{by_name, container, grace, hooks, policies, probe, rollout, settings, spring, variables};
+use super::{by_name, capture, container, grace, hooks, policies, probe, rollout, settings, spring, variables};
 
 const GATE_PORT: u16 = 15080;
 /// How long a load balancer that dials pods' addresses may go on sending to one that ends.
 const BALANCER_LAG: &str = "30s";
 
-pub fn inject(workload: &mut Workload, inventory: &mut Inventory, mut settings: Settings, size: &Size) -> Result<()> {
-    check_pod(workload)?;
+pub fn inject(
+    workload: &mut Workload,
+    inventory: &mut Inventory,
+    mut settings: Settings,
+    size: &Size,
+    captures: bool,
+) -> Result<Plan> {
+    container::check_names(workload)?;
     by_name::undo(workload)?;
-    let services = inventory.services(workload.namespace.as_deref(), &workload.pod)?;
-    let image = settings::take_image(&mut settings)?;
-    let app = App::find(workload, &services, &mut settings)?;
+    capture::undo(workload)?;
+    probe::undo(workload)?;
+    let (pod, services) = (workload.pod.clone(), inventory.services(workload.namespace.as_deref(), &workload.pod)?);
+    let (image, ports) = (settings::take_image(&mut settings)?, PodPorts::new(&pod, &services));
+    let app = App::find(workload, &ports, &mut settings, captures)?;
+    settings.port.set_default(free_port(&pod, GATE_PORT, &ports.dialled()));
+    if captures {
+        capture::complete(&mut settings, workload);
+        gate_all(&ports, &app, &mut settings, workload)?;
+    } else {
+        app.ensure_http(&settings)?;
+    }
     spring::name_service(workload, &app.container, &mut settings)?;
     let public = probe::adopt(&app, &mut settings, &mut workload.warnings)?;
     let mut sidecar = container::own(workload, image.as_deref(), size)?;
@@ -32,28 +49,54 @@ pub fn inject(workload: &mut Workload, inventory: &mut Inventory, mut settings: 
     workload.warnings.extend(plan.warnings.iter().cloned());
     check_ports(workload, &plan)?;
 
-    // The one step that depends on how callers reach the gate.
-    by_name::lead_callers(&plan.ports.gated, &services, workload, inventory)?;
+    let capture = captures.then(|| capture::lead_callers(workload, &mut sidecar, &app, &plan)).transpose()?;
+    if !captures {
+        by_name::lead_callers(&plan.ports.gated, &services, workload, inventory)?;
+    }
     container::add(workload, as_sidecar(sidecar, &settings, &plan));
+    // After the sidecar, so that Envoy starts meanwhile.
+    capture.into_iter().for_each(|capture| workload.patch(&["spec", "initContainers"], Patch::PutNamed(capture)));
     hooks::add(workload, app.index, plan.ports.control)?;
+    probe::report_passes(workload, &app, &plan);
     app.stop_self_registration(workload, &plan)?;
     grace::allow_for_drain(workload, &plan);
     announce_metrics(workload, &plan);
     rollout::wait_for_warmup(workload, &plan);
     rollout::warn_of_scaling(workload, inventory, &app.container.name);
-    if plan.relay.is_some() {
-        let name = app.container.declared(app.port).and_then(|port| port.name.as_deref());
-        policies::check_relay(workload, inventory, plan.ports.main().port, name)?;
+    for gated in plan.ports.gated.iter().filter(|_| plan.relay.is_some()) {
+        policies::check_relay(workload, inventory, gated)?;
     }
-    Ok(())
+    Ok(plan)
 }
 
-fn check_pod(workload: &Workload) -> Result<()> {
-    let (pod, istio) = (&workload.pod, "sidecar.istio.io/inject");
-    ensure!(!pod.spec.host_network, "with hostNetwork, anything on the node could call the control API and drain it");
-    ensure!(pod.spec.os.name != "windows", "the sidecar runs only on Linux");
-    ensure!(pod.label(istio) != "true" && pod.annotation(istio) != "true", "it has an Istio sidecar; give --istio");
-    container::check_names(workload)
+/// Every port that a Service leads callers to, unless the user has named the further ones.
+fn gate_all(ports: &PodPorts, app: &App, settings: &mut Settings, workload: &mut Workload) -> Result<()> {
+    let environment = Environment::of_process();
+    let mut guessed =
+        Vec::from_iter((app.protocol == Some(Protocol::Tcp) && !settings.protocol.is_set()).then_some(app.port));
+    guessed.iter().for_each(|_| settings.protocol.set("tcp"));
+    let mut further: Vec<_> =
+        settings.also_port.all(&environment)?.iter().map(|it| (it.port, it.app, it.protocol)).collect();
+    if !settings.also_port.is_set() && ports.has_service() {
+        further.extend(ports.for_callers().into_iter().map(|port| (None, port, ports.protocol(port))));
+        guessed.extend(further.iter().filter(|it| it.1 != app.port && it.2 == Protocol::Tcp).map(|it| it.1));
+    }
+    let mut taken = ports.dialled();
+    taken.extend(settings.port.get(&environment)?.into_iter().chain(further.iter().filter_map(|it| it.0)));
+    let mut written = Vec::new();
+    for (gate, port, protocol) in further.into_iter().filter(|it| it.1 != app.port) {
+        let gate = gate.unwrap_or_else(|| free_port(&workload.pod, GATE_PORT, &taken));
+        taken.push(gate);
+        written.push(format!("{gate}:{port}{}", if protocol == Protocol::Tcp { "/tcp" } else { "" }));
+    }
+    settings.also_port.set(written);
+    workload.warnings.extend(guessed.iter().map(|port| {
+        format!(
+            "nothing shows that port {port} is HTTP or gRPC without TLS, so it passes as tcp and there is no relay; if it \
+             is, give its Service's port the name or appProtocol http or grpc"
+        )
+    }));
+    Ok(())
 }
 
 fn complete(
@@ -65,34 +108,44 @@ fn complete(
 ) -> Result<()> {
     let bind = &settings.bind;
     ensure!(!bind.is_set(), "{bind}: does not apply, as the kubelet and the callers dial the pod's address");
-    settings.port.set_default(GATE_PORT);
-    let ports = [Some(app.port), settings.port.get(environment)?];
-    let mut balancers = services.iter().map(|(_, service)| service).filter(|it| workload.may_relay_through(it));
-    let balancer = balancers.find_map(|service| {
-        let port = service.spec.ports.iter().find(|port| ports.contains(&workload.pod.target(port)))?;
-        Some(format!("{}:{}", service.metadata.name, port.number()?))
-    });
-    match balancer {
-        _ if settings.registry.is_set() => {}
-        None => workload
+    if settings.registry.is_set() {
+        return Ok(());
+    }
+    if services.is_empty() && !settings.captured.is_set() {
+        workload
             .warnings
-            .push("with no registry and no Service in the input, nothing leads callers to the gate".into()),
-        Some(_) if !workload.is_replaceable() || settings.also_port.is_set() => {}
-        Some(balancer) => settings.siblings.set_default(balancer),
+            .push("with no registry and no Service in the input, nothing leads callers to the gate".into());
     }
-    if !settings.registry.is_set() {
-        let relays = settings.siblings.is_set() && settings.no_relay.get(environment)? != Some(true);
-        settings.drain.set_default(json!({ if relays { "linger" } else { "min_wait" }: BALANCER_LAG }));
+    let main = (settings.port.get(environment)?, app.port, settings.protocol.get(environment)?.unwrap_or_default());
+    let further = settings.also_port.all(environment)?.into_iter().map(|it| (it.port, it.app, it.protocol));
+    let balancer = |(gate, port, protocol): (Option<u16>, u16, Protocol)| {
+        let mut balancers = services.iter().map(|(_, it)| it).filter(|it| workload.may_relay_through(it));
+        balancers.find_map(|service| {
+            let leads_there = |target: u16| target == port || Some(target) == gate;
+            let entry = service.spec.ports.iter().find(|it| workload.pod.target(it).is_some_and(leads_there))?;
+            (protocol == Protocol::Http).then_some(format!("{}:{}", service.metadata.name, entry.number()?))
+        })
+    };
+    let balancers: Option<Vec<_>> = [main].into_iter().chain(further).map(balancer).collect();
+    if let Some(balancers) = balancers.filter(|_| workload.is_replaceable()) {
+        settings.siblings.set_default(balancers.join(","));
     }
+    // A pod that finds no sibling, as when all are evicted at once, serves for as long itself.
+    let relays = settings.siblings.is_set() && settings.no_relay.get(environment)? != Some(true);
+    let given = |key: &str| !settings.drain.written()[key].is_null();
+    let min_wait = (!given("max_wait")).then_some(BALANCER_LAG);
+    let mut drain = json!({ "min_wait": min_wait, "linger": relays.then_some(BALANCER_LAG) });
+    lameduck_cli::json::remove_nulls(&mut drain);
+    settings.drain.set_default(drain);
     Ok(())
 }
 
 fn check_ports(workload: &Workload, plan: &Plan) -> Result<()> {
     let ports = &plan.ports;
-    let mut ours = vec![("port", ports.main().port), ("control-port", ports.control)];
+    let mut ours = vec![("port", ports.main().listens_on), ("control-port", ports.control)];
     ours.extend(ports.admin.map(|port| ("admin-port", port)));
     ours.extend(ports.metrics.map(|port| ("metrics-port", port)));
-    ours.extend(ports.further().iter().map(|further| ("also-port", further.port)));
+    ours.extend(ports.further().iter().map(|further| ("also-port", further.listens_on)));
     container::check_ports(workload, &ours)
 }
 
@@ -100,18 +153,22 @@ fn as_sidecar(mut container: Value, settings: &Settings, plan: &Plan) -> Value {
     let mut arguments = vec!["run".into(), format!("--share-in={DIRECTORY}")];
     arguments.extend(settings.assignments().iter().map(|assignment| unexpanded(&format!("--set={assignment}"))));
     // Without relay, a request on a kept-alive connection would wait in vain for as long as the app takes to end.
+    let control_port = format!("--control-port={}", plan.ports.control);
     let leave = match plan.relay {
-        Some(_) => json!([COMMAND, "drain", format!("--control-port={}", plan.ports.control)]),
-        None => json!([COMMAND, "hook", "end-sidecar", DIRECTORY]),
+        Some(_) => json!([COMMAND, "hook", "end-pod", control_port]),
+        None => json!([COMMAND, "hook", "end-sidecar", DIRECTORY, control_port]),
     };
     let port = plan.ports.metrics;
+    // The app's hooks need the command. Not /health: that waits for the app, which waits for this probe.
+    let has_shared = json!({ "tcpSocket": { "port": port }, "periodSeconds": 1, "failureThreshold": 120 });
+    let health = json!({ "path": "/health", "port": port });
     let own = json!({
         "restartPolicy": "Always",
         "args": arguments,
         "ports": [{ "name": "lameduck-stats", "containerPort": port }],
-        // Not /health: that waits for the app, which waits for this probe.
-        "startupProbe": { "tcpSocket": { "port": port }, "periodSeconds": 1, "failureThreshold": 120 },
-        "readinessProbe": { "httpGet": { "path": "/health", "port": port }, "periodSeconds": 2, "timeoutSeconds": 3 },
+        "startupProbe": (!plan.ports.are_captured).then_some(has_shared),
+        // Slow to fail, so that a restart of the app takes the pod out for no longer than the app's own probe does.
+        "readinessProbe": { "httpGet": health, "periodSeconds": 1, "timeoutSeconds": 3, "failureThreshold": 10 },
         "lifecycle": { "preStop": { "exec": { "command": leave } } },
     });
     json_patch::merge(&mut container, &own);

@@ -5,14 +5,15 @@ use lameduck_cli::json::text;
 use lameduck_cli::settings::{Settings, items};
 use lameduck_cli::spring::{self, APPLICATION_NAME, spring_name};
 
+use super::variables::plain_value;
 use super::views::Container;
 use super::workload::Workload;
 
 /// Sets `service`, and what else of the entry the app's variables show.
 pub fn name_service(workload: &mut Workload, app: &Container, settings: &mut Settings) -> Result<()> {
-    let variables = app.env.iter().map(|entry| match (text(&entry["name"]), text(&entry["value"])) {
-        (name, value) if entry["valueFrom"].is_null() && !value.contains("$(") => (name.into(), value.into()),
-        (name, _) => (name.into(), format!("${{{name}}}")),
+    let variables = app.env.iter().map(|entry| {
+        let name = text(&entry["name"]);
+        (name.into(), plain_value(entry).map_or_else(|| format!("${{{name}}}"), String::from))
     });
     spring::adopt_entry(settings, variables);
     let sections = items(settings.registry.written().clone());

@@ -60,8 +60,8 @@ pub fn provide(sidecar: &mut Value, app: &Container, settings: &Settings) -> Res
 fn environment(entries: &[Value], has_env_from: bool) -> Environment {
     let (mut values, mut unseen) = (BTreeMap::new(), BTreeSet::new());
     for entry in entries {
-        let (name, value) = (text(&entry["name"]), text(&entry["value"]));
-        if entry["valueFrom"].is_null() && !value.contains("$(") && !value.contains("$$") {
+        let name = text(&entry["name"]);
+        if let Some(value) = plain_value(entry) {
             values.insert(name.to_owned(), value.to_owned());
         } else {
             values.remove(name);
@@ -70,6 +70,12 @@ fn environment(entries: &[Value], has_env_from: bool) -> Environment {
         unseen.extend(name.strip_suffix("_FILE").map(String::from));
     }
     Environment::of_container(values, unseen, has_env_from)
+}
+
+/// `None` for a variable whose value only the pod will know.
+pub fn plain_value(entry: &Value) -> Option<&str> {
+    let value = text(&entry["value"]);
+    (entry["valueFrom"].is_null() && !value.contains("$(") && !value.contains("$$")).then_some(value)
 }
 
 /// The names in `$(NAME)`. `$$` stands for a dollar.

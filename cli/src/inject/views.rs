@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::{Result, anyhow};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// Labels or annotations. A value may be a number or a boolean where its quotes were forgotten.
@@ -111,6 +111,8 @@ pub struct Probe {
     pub http_get: Option<Call>,
     pub grpc: Option<Call>,
     pub tcp_socket: Option<Call>,
+    pub exec: Option<Exec>,
+    pub initial_delay_seconds: Option<u64>,
     pub period_seconds: Option<u64>,
     pub failure_threshold: Option<u64>,
     pub success_threshold: Option<u64>,
@@ -127,6 +129,12 @@ pub struct Call {
     pub path: String,
     pub service: String,
     pub http_headers: Vec<Header>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Exec {
+    pub command: Vec<Value>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -149,7 +157,7 @@ pub struct Port {
     pub end_port: Option<u16>,
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum PortRef {
     Number(u16),
@@ -169,6 +177,8 @@ pub struct ServiceSpec {
     pub selector: Labels,
     #[serde(rename = "clusterIP")]
     pub cluster_ip: String,
+    #[serde(rename = "publishNotReadyAddresses")]
+    pub publish_not_ready_addresses: bool,
     pub ports: Vec<Port>,
 }
 
@@ -216,6 +226,10 @@ impl Pod {
         self.spec.containers.iter().chain(&self.spec.init_containers)
     }
 
+    pub fn name_of(&self, port: u16) -> Option<&str> {
+        self.spec.containers.iter().find_map(|container| container.declared(port)?.name.as_deref())
+    }
+
     /// The port that one of a Service's ports leads to.
     pub fn target(&self, port: &Port) -> Option<u16> {
         let target = port.target_port.as_ref().or(port.port.as_ref()).filter(|_| port.is_tcp())?;
@@ -233,6 +247,12 @@ impl Container {
 
     pub fn declared(&self, number: u16) -> Option<&Port> {
         self.ports.iter().find(|port| port.is_tcp() && port.container_port == Some(number))
+    }
+
+    /// Whether it declares that port, or is probed on it.
+    pub fn uses(&self, number: u16) -> bool {
+        let mut calls = self.probes().flat_map(|(_, it)| [&it.http_get, &it.grpc, &it.tcp_socket]).flatten();
+        self.declared(number).is_some() || calls.any(|call| call.port == Some(PortRef::Number(number)))
     }
 
     /// Each with its key.
@@ -255,6 +275,11 @@ impl Port {
     pub fn covers(&self, number: u16) -> bool {
         let is_in_range = |first| (first..=self.end_port.unwrap_or(first)).contains(&number);
         self.is_tcp() && (self.port.is_none() || self.number().is_some_and(is_in_range))
+    }
+
+    /// The same, for a port that may have a name.
+    pub fn admits(&self, number: u16, name: Option<&str>) -> bool {
+        self.covers(number) || matches!(&self.port, Some(PortRef::Name(own)) if Some(own.as_str()) == name)
     }
 
     pub fn number(&self) -> Option<u16> {

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::patch::{self, Patch};
-use super::views::{self, Pod, Service};
+use super::views::{self, Pod, PortRef, Service};
 
 pub const PREFIX: &str = "lameduck/";
 pub const SERVING_KINDS: [&str; 6] =
     ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Rollout"];
 const RECORD: &str = "lameduck/original";
-const DEFAULT_GRACE_S: u64 = 30;
+pub const DEFAULT_GRACE_S: u64 = 30;
 
 pub struct Workload {
     object: Value,
@@ -37,9 +37,18 @@ pub struct Workload {
 pub struct Record {
     /// The app's own grace period, in seconds.
     pub grace: u64,
-    /// The app's port behind each of the gate's.
+    /// Without capture: the app's port behind each of the gate's.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub ports: BTreeMap<u16, u16>,
+    /// With capture: the port that each probe had, by its container's name and its key.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub probe_ports: BTreeMap<String, PortRef>,
+    /// The workload's own `minReadySeconds`, if that was raised.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_ready: Option<u64>,
+    /// The variables by which the app had turned its own registration on or off already.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub own_switches: Vec<String>,
     /// The pod's annotations that `inject` added.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub annotations: Vec<String>,
@@ -124,8 +133,8 @@ impl Workload {
         &self.object["spec"]
     }
 
-    pub fn set_in_spec(&mut self, key: &str, value: Value) {
-        patch::apply(&mut self.object, &["spec", key], Patch::Set(value));
+    pub fn patch_spec(&mut self, key: &str, patch: Patch) {
+        patch::apply(&mut self.object, &["spec", key], patch);
     }
 
     /// Argo Rollouts leads a preview or canary Service to a version that nobody has approved yet.
@@ -150,6 +159,10 @@ impl Workload {
     pub fn finish(mut self) -> Value {
         let record = json!(self.record).to_string();
         self.patch(&["metadata", "annotations", RECORD], Patch::Set(json!(record)));
+        self.into_object()
+    }
+
+    pub fn into_object(self) -> Value {
         self.object
     }
 }

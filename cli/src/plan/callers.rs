@@ -8,18 +8,18 @@ use super::inputs::Inputs;
 use super::platform::Platform;
 use super::ports::Ports;
 use crate::machine::{OTHER_LOOPBACK, source_for};
-use crate::settings::{CallerAddress, Protocol};
+use crate::settings::CallerAddress;
 
 pub struct Callers {
     /// Whether a connection may begin with a PROXY protocol header.
     pub send_proxy_protocol: bool,
     pub address: CallerAddress,
-    /// From where Envoy calls the app for a remote caller, unless the kernel chooses.
+    /// From where Envoy calls the app for a remote caller, unless the kernel chooses or it is the caller's own.
     pub source: Option<IpAddr>,
 }
 
 impl Callers {
-    pub(super) fn decide(inputs: Inputs, ports: &Ports, relays: bool) -> Result<Self> {
+    pub(super) fn decide(inputs: Inputs, ports: &Ports) -> Result<Self> {
         let Inputs { settings, environment, .. } = inputs;
         let (name, app) = (&settings.caller_address, ports.main().app.host.parse::<IpAddr>()?);
         let address = name.get(environment)?.unwrap_or_default();
@@ -28,17 +28,8 @@ impl Callers {
                 ensure!(source.is_ipv4() == app.is_ipv4(), "{name}: cannot call {app}, which is of another IP version");
                 Some(source)
             }
-            CallerAddress::Real => {
-                ensure!(
-                    !relays,
-                    "{name}: real cannot go with relay, as a sibling sees only this machine; add --no-relay"
-                );
-                let is_http = ports.gated.iter().all(|gated| gated.protocol == Protocol::Http);
-                ensure!(is_http, "{name}: real cannot go with a tcp port");
-                None
-            }
-            CallerAddress::Host if is_for_another_machine(inputs)? => app.is_ipv4().then_some(OTHER_LOOPBACK),
-            CallerAddress::Host => source_for(app),
+            _ if is_for_another_machine(inputs)? => app.is_ipv4().then_some(OTHER_LOOPBACK),
+            CallerAddress::Host | CallerAddress::Real => source_for(app),
         };
         Ok(Self { send_proxy_protocol: settings.proxy_protocol.get(environment)?.unwrap_or(false), address, source })
     }

@@ -37,6 +37,18 @@ impl Callouts<'_> {
         })
     }
 
+    /// `readiness.startup` may name what to ask as `--ready` does, alone or under the key `url`.
+    pub fn complete_startup(&mut self, readiness: &mut Value) -> Result<()> {
+        let Some(startup) = readiness.get_mut("startup") else { return Ok(()) };
+        let mut keys = if startup.is_string() { json!({ "url": startup }) } else { startup.take() };
+        let url = keys.as_object_mut().and_then(|keys| keys.shift_remove("url"));
+        *startup = url.map_or(Ok(json!({})), |url| self.probe(&Text::new(url.as_str().unwrap_or_default())))?;
+        json_patch::merge(startup, &keys);
+        self.complete_probe(startup);
+        self.fit_probe_to_protocol(startup, false);
+        Ok(())
+    }
+
     /// Fills in what a `readiness` section leaves out.
     pub fn complete_probe(&mut self, readiness: &mut Value) {
         let Some(section) = readiness.as_object_mut() else { return };
@@ -108,16 +120,17 @@ impl Callouts<'_> {
         let path = if url.path.starts_with('/') { url.path.clone() } else { format!("/{}", url.path) };
         let (mut call, default_port) = match url.scheme.as_str() {
             "http" => (json!({ "path": path }), 80),
-            "https" => (json!({ "path": path }), 443),
+            "https" | "https+insecure" => (json!({ "path": path }), 443),
             "grpc" => (json!({ "grpc": path.trim_start_matches('/') }), self.app.port),
             "tcp" => (json!({ "tcp": true }), self.app.port),
-            _ => bail!("takes a URL that starts with http://, https://, grpc:// or tcp://"),
+            _ => bail!("takes a URL that starts with http://, https://, https+insecure://, grpc:// or tcp://"),
         };
         let address = Address { host: host.clone(), port: port.unwrap_or(default_port) };
         if !address.is_local() {
             call["authority"] = json!(address.to_string());
         }
-        call["cluster"] = json!(self.cluster(address, &url.scheme));
+        call["cluster"] =
+            json!(self.cluster(address, if url.scheme == "https+insecure" { "tls" } else { &url.scheme }));
         Ok(call)
     }
 

@@ -80,10 +80,19 @@ fn names_in(filter: &mut Value) -> Vec<(&str, &mut Value)> {
             }
             _ => continue,
         };
-        let clusters = callers.into_iter().filter_map(|caller| caller.get_mut("cluster")).flat_map(one_or_many);
-        names.extend(clusters.map(|name| (key, name)));
+        names.extend(callers.into_iter().flat_map(clusters_of).map(|name| (key, name)));
     }
     names
+}
+
+fn clusters_of(caller: &mut Value) -> Vec<&mut Value> {
+    let keys = caller.as_object_mut().into_iter().flatten();
+    let clusters = keys.flat_map(|(key, value)| match key.as_str() {
+        "cluster" => one_or_many(value).iter_mut().collect(),
+        "startup" => clusters_of(value),
+        _ => Vec::new(),
+    });
+    clusters.collect()
 }
 
 pub(super) fn one_or_many(value: &mut Value) -> &mut [Value] {

@@ -43,7 +43,7 @@ impl Draft {
         relay::name_source(&mut filter, siblings.as_ref())?;
 
         let probed = callouts.clusters.iter().find(|cluster| filter["readiness"]["cluster"] == cluster.name);
-        let is_envoys = |port: u16| port == main.port && port != main.app.port;
+        let is_envoys = |port: u16| port == main.listens_on && port != main.app.port;
         ensure!(
             !probed.is_some_and(|probed| probed.address.is_local() && is_envoys(probed.address.port)),
             "{}: that port is Envoy's, and stays closed until the app is ready; the app's is {}",
@@ -52,7 +52,8 @@ impl Draft {
         );
         ensure!(
             main.protocol == Protocol::Tcp
-                || !probed.is_some_and(|it| it.transport == Transport::Tls && it.address.is_same_as(&main.app)),
+                || !probed.is_some_and(|it| matches!(it.transport, Transport::Tls | Transport::UncheckedTls)
+                    && it.address.is_same_as(&main.app)),
             "{}: the app serves HTTPS itself, so give --protocol tcp",
             settings.ready
         );

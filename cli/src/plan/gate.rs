@@ -42,6 +42,7 @@ pub(super) fn configure(inputs: Inputs, cover: Cover, callouts: &mut Callouts, n
     if inputs.platform.mesh().is_none() {
         callouts.fit_probe_to_protocol(&mut gate["readiness"], is_default);
     }
+    callouts.complete_startup(&mut gate["readiness"]).context("readiness.startup")?;
     let ready_host = &inputs.settings.ready_host;
     if let Some(host) = ready_host.text()?.filter(|_| gate["readiness"].is_object()) {
         gate["readiness"]["authority"] = json!(host.printed());
@@ -80,6 +81,9 @@ fn defaults(cover: Cover, sections: &Value, platform: &Platform) -> Value {
     let relays_late_callers = draining.is_null() || Action::deserialize(draining).is_ok_and(|it| it == Action::Relay);
     if cover == Cover::Relay && relays_late_callers {
         gate["drain"]["wait_with_sibling"] = json!("0s");
+    }
+    if matches!(platform, Platform::Run { .. }) {
+        gate["readiness"]["start_interval"] = json!("100ms");
     }
     if matches!(platform, Platform::Run { starts_app: true }) {
         // Only `run` knows whether an app that answers again is meant to stay.

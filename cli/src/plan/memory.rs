@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use lameduck::config::{Action, Config};
 use procfs::process::Process;
+use procfs::{Current, Meminfo};
 use serde_json::{Value, json};
 
 use super::inputs::Inputs;
@@ -24,6 +25,10 @@ const MOST_STALLED: u64 = 50_000;
 
 #[derive(Clone, Copy)]
 pub struct Memory {
+    /// What the requests that lameduck holds and keeps are fitted into.
+    budget: u64,
+    /// What Envoy is kept within. Above the budget only where nobody has set a limit, so that an app can have as many
+    /// connections open as it could alone.
     limit: u64,
     pub guard: Guard,
 }
@@ -40,18 +45,25 @@ pub enum Guard {
 
 impl Memory {
     pub(super) fn decide(Inputs { settings, platform, environment }: Inputs, is_gateway: bool) -> Result<Self> {
+        let within = |limit: u64, guard| Self { budget: limit, limit, guard };
         if let Some(MemorySize(limit)) = settings.max_memory.get(environment)? {
-            return Ok(Self { limit, guard: Guard::PausesThenRefuses });
+            return Ok(within(limit, Guard::PausesThenRefuses));
         }
-        let (limit, guard) = match platform {
-            Platform::Run { starts_app } => match control_group_limit() {
-                Some(limit) if *starts_app => ((limit / 4).max(USUAL).min(limit / 2), Guard::Pauses),
-                Some(limit) => (limit, Guard::PausesThenRefuses),
-                None => (USUAL, if is_gateway { Guard::Nothing } else { Guard::Pauses }),
-            },
-            _ => (USUAL, Guard::Nothing),
-        };
-        Ok(Self { limit: limit.max(MemorySize::LEAST), guard })
+        let beside_app = |all: u64| (all / 4).max(USUAL).min(all / 2).max(MemorySize::LEAST);
+        Ok(match (platform, control_group_limit()) {
+            (Platform::Run { starts_app: true }, Some(all)) => within(beside_app(all), Guard::Pauses),
+            (Platform::Run { .. }, Some(all)) => within(all.max(MemorySize::LEAST), Guard::PausesThenRefuses),
+            (Platform::Run { .. }, None) if !is_gateway => {
+                let machine = Meminfo::current().map_or(0, |machine| machine.mem_total);
+                Self { budget: USUAL, limit: beside_app(machine).max(USUAL), guard: Guard::Pauses }
+            }
+            _ => within(USUAL, Guard::Nothing),
+        })
+    }
+
+    /// About how much anonymous memory Envoy has when new callers begin to wait.
+    pub fn pause_size(&self) -> u64 {
+        OUTSIDE_HEAP / 2 + (self.heap() as f64 * self.pause_share()) as u64
     }
 
     pub fn heap(&self) -> u64 {
@@ -74,9 +86,13 @@ impl Memory {
         self.heap() - IDLE_HEAP
     }
 
+    fn budget_room(&self) -> u64 {
+        self.room() - (self.limit - self.budget)
+    }
+
     /// For the bodies that are kept for another attempt.
     pub(super) fn retry_mib(&self) -> u32 {
-        u32::try_from((self.room() / 4) >> 20).unwrap_or(u32::MAX)
+        u32::try_from((self.budget_room() / 4) >> 20).unwrap_or(u32::MAX)
     }
 
     pub(super) fn limit_stalls(&self, gate: &mut Value, config: &mut Config) {
@@ -85,7 +101,7 @@ impl Memory {
             .iter()
             .any(|action| matches!(action, Action::Stall | Action::Relay));
         if stalls && gate["gate"]["max_stalled"].is_null() {
-            rules.max_stalled.0 = (self.room() / STALLED_REQUEST).min(MOST_STALLED) as u32;
+            rules.max_stalled.0 = (self.budget_room() / STALLED_REQUEST).min(MOST_STALLED) as u32;
             gate["gate"]["max_stalled"] = json!(rules.max_stalled.0);
         }
     }

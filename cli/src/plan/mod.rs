@@ -138,7 +138,7 @@ impl Plan {
         let service_ids = if has_routes { entry::identify(&mut filter, &config, &ports) } else { Vec::new() };
         remove_nulls(&mut filter);
         let bind = host::bind(inputs)?;
-        let callers = Callers::decide(inputs, &ports, relay.is_some())?;
+        let callers = Callers::decide(inputs, &ports)?;
         warnings.extend(callers.warning(inputs).filter(|_| !is_gateway));
         warnings.extend(config.warnings.iter().cloned().chain(host::warnings(inputs, bind, &registries, &config)));
 

@@ -38,11 +38,6 @@ impl Platform {
         }
     }
 
-    /// Whether calls to the app's own ports are led to the gate, which then has no ports that callers know.
-    pub fn captures_ports(&self) -> bool {
-        matches!(self, Self::Istio(..))
-    }
-
     pub fn mesh(&self) -> Option<&Mesh> {
         match self {
             Self::Istio(_, mesh) => Some(mesh),

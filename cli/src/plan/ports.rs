@@ -1,11 +1,13 @@
 //! The ports, no two of which may be the same.
 
-use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 
 use anyhow::{Context, Result, bail};
 
 use super::inputs::Inputs;
+use super::platform::Platform;
 use crate::address::Address;
+use crate::machine::has_only_ipv6;
 use crate::settings::{Parse, Protocol, Settings};
 
 pub const USUAL_PORT: u16 = 8080;
@@ -17,6 +19,8 @@ const ISTIO_ADMIN_PORT: u16 = 15000;
 pub struct Ports {
     /// The main port, and then the further ports. A gateway has only the first, and no app behind it.
     pub gated: Vec<GatedPort>,
+    /// Whether callers dial the app's own ports.
+    pub are_captured: bool,
     pub control: u16,
     /// Without one, the admin interface is a socket that only Envoy's user can open.
     pub admin: Option<u16>,
@@ -27,6 +31,8 @@ pub struct Ports {
 pub struct GatedPort {
     /// What callers dial. Where it is captured, it is the app's own.
     pub port: u16,
+    /// Envoy's own, which differs only where the kernel leads the callers to it.
+    pub listens_on: u16,
     pub protocol: Protocol,
     pub app: Address,
     /// Where a deploy starts the next app.
@@ -48,55 +54,48 @@ impl Ports {
 
     pub(super) fn decide(inputs: Inputs, has_app: bool) -> Result<Self> {
         let Inputs { settings, platform, environment } = inputs;
-        let is_captured = platform.captures_ports();
+        let is_meshed = platform.mesh().is_some();
+        let are_captured = is_meshed || settings.captured.get(environment)?.unwrap_or(false);
+        let host = app_host(inputs, are_captured)?.to_string();
+        let gate = |listens_on: u16, app: u16, protocol| {
+            let (port, address) =
+                (if are_captured { app } else { listens_on }, Address { host: host.clone(), port: app });
+            let (listener, cluster) = (format!("traffic_{port}"), format!("app_{app}"));
+            GatedPort { port, listens_on, protocol, app: address, second_app: None, listener, cluster }
+        };
         let app = settings.app_port.get(environment)?.unwrap_or(USUAL_APP_PORT);
-        let host = app_host(inputs)?.to_string();
-        let at = |port| Address { host: host.clone(), port };
-        let port = if is_captured { app } else { settings.port.get(environment)?.unwrap_or(USUAL_PORT) };
-        let mut gated = vec![GatedPort {
-            port,
-            protocol: settings.protocol.get(environment)?.unwrap_or_default(),
-            app: at(app),
-            second_app: None,
-            listener: "traffic".into(),
-            cluster: "app".into(),
-        }];
+        let listens_on = if is_meshed { app } else { settings.port.get(environment)?.unwrap_or(USUAL_PORT) };
+        let main = gate(listens_on, app, settings.protocol.get(environment)?.unwrap_or_default());
+        let mut gated = vec![GatedPort { listener: "traffic".into(), cluster: "app".into(), ..main }];
         for further in settings.also_port.all(environment)? {
-            if is_captured && gated.iter().any(|gated| gated.port == further.app) {
+            if is_meshed && gated.iter().any(|gated| gated.port == further.app) {
                 continue;
             }
-            let port = if is_captured { Some(further.app) } else { further.port };
-            let port = port.with_context(|| {
+            let listens_on = if is_meshed { Some(further.app) } else { further.port };
+            let listens_on = listens_on.with_context(|| {
                 format!("{}: takes the callers' port and the app's, such as 9090:9091", settings.also_port)
             })?;
-            let (listener, cluster) = (format!("traffic_{port}"), format!("app_{}", further.app));
-            gated.push(GatedPort {
-                port,
-                protocol: further.protocol,
-                app: at(further.app),
-                second_app: None,
-                listener,
-                cluster,
-            });
+            gated.push(gate(listens_on, further.app, further.protocol));
         }
         let ports = Self {
             gated,
+            are_captured,
             control: settings.control_port.get(environment)?.unwrap_or(USUAL_CONTROL_PORT),
             admin: settings.admin_port.get(environment)?.or(platform.mesh().map(|_| ISTIO_ADMIN_PORT)),
             metrics: settings.metrics_port.get(environment)?,
         };
-        ports.check_apart(settings, has_app, is_captured)?;
+        ports.check_apart(settings, has_app, is_meshed)?;
         Ok(ports)
     }
 
-    fn check_apart(&self, settings: &Settings, has_app: bool, is_captured: bool) -> Result<()> {
-        let mut all = Vec::from_iter((!is_captured).then(|| (settings.port.to_string(), self.main().port)));
+    fn check_apart(&self, settings: &Settings, has_app: bool, is_meshed: bool) -> Result<()> {
+        let mut all = Vec::from_iter((!is_meshed).then(|| (settings.port.to_string(), self.main().listens_on)));
         all.push((settings.control_port.to_string(), self.control));
         all.extend(self.admin.map(|port| (settings.admin_port.to_string(), port)));
         all.extend(has_app.then(|| (settings.app_port.to_string(), self.main().app.port)));
         all.extend(self.metrics.map(|port| (settings.metrics_port.to_string(), port)));
         for further in self.further() {
-            let ports = (!is_captured).then_some(further.port).into_iter().chain([further.app.port]);
+            let ports = (!is_meshed).then_some(further.listens_on).into_iter().chain([further.app.port]);
             all.extend(ports.map(|port| (settings.also_port.to_string(), port)));
         }
         for (index, (name, port)) in all.iter().enumerate() {
@@ -109,8 +108,11 @@ impl Ports {
 }
 
 /// A name is looked up once, as the app stays on its machine.
-fn app_host(Inputs { settings, environment, .. }: Inputs) -> Result<IpAddr> {
-    let Some(host) = settings.app_host.get(environment)? else { return Ok(Ipv4Addr::LOCALHOST.into()) };
+fn app_host(Inputs { settings, platform, environment }: Inputs, is_captured: bool) -> Result<IpAddr> {
+    let Some(host) = settings.app_host.get(environment)? else {
+        let is_ipv6_pod = is_captured && matches!(platform, Platform::Run { .. }) && has_only_ipv6();
+        return Ok(if is_ipv6_pod { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() });
+    };
     let by_name = || (host.as_str(), 0).to_socket_addrs().ok()?.map(|it| it.ip()).min_by_key(IpAddr::is_ipv6);
     let ip = IpAddr::parse(&host).ok().or_else(by_name).filter(|ip| !ip.is_unspecified());
     ip.with_context(|| format!("{}: takes an address that can be dialled, or a name that has one", settings.app_host))

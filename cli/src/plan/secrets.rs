@@ -67,14 +67,20 @@ impl<'a> Secrets<'a> {
     /// The probe's headers, and the queries of the probe and the hooks.
     pub fn conceal_calls(&mut self, filter: &mut Value) -> Result<()> {
         if let Some(readiness) = filter.get_mut("readiness").filter(|readiness| readiness.is_object()) {
-            self.conceal_headers(&mut readiness["headers"]).context("readiness.headers")?;
-            self.conceal_queries(readiness, "readiness.path", "LAMEDUCK_READY");
+            self.conceal_probe(readiness)?;
+            readiness.get_mut("startup").filter(|it| it.is_object()).map(|it| self.conceal_probe(it)).transpose()?;
         }
         for (phase, hooks) in filter.get_mut("hooks").and_then(Value::as_object_mut).into_iter().flatten() {
             for hook in one_or_many(hooks) {
                 self.conceal_queries(hook, &format!("hooks.{phase}"), &format!("LAMEDUCK_HOOK_{phase}"));
             }
         }
+        Ok(())
+    }
+
+    fn conceal_probe(&mut self, probe: &mut Value) -> Result<()> {
+        self.conceal_headers(&mut probe["headers"]).context("readiness.headers")?;
+        self.conceal_queries(probe, "readiness.path", "LAMEDUCK_READY");
         Ok(())
     }
 

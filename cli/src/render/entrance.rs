@@ -7,11 +7,8 @@ use super::bootstrap::extension;
 use super::headers::{PEER, PEER_ADDRESS};
 use super::listener::{http_of, push};
 use crate::plan::Plan;
-use crate::settings::CallerAddress;
 
 const CALLER_KEY: &str = "lameduck.caller";
-/// On Envoy's connections to the app, for routing rules.
-const REAL_ADDRESS_MARK: u32 = 1337;
 
 pub fn of_http(plan: &Plan, mut listener: Value) -> Value {
     let http = http_of(&mut listener);
@@ -25,12 +22,6 @@ pub fn of_http(plan: &Plan, mut listener: Value) -> Value {
 pub fn of_any(plan: &Plan, mut listener: Value) -> Value {
     if plan.callers.send_proxy_protocol {
         take_proxy_protocol(&mut listener);
-    }
-    if plan.callers.address == CallerAddress::Real {
-        let keys = json!({ "mark": REAL_ADDRESS_MARK });
-        let filter =
-            extension("envoy.filters.listener.original_src", "filters.listener.original_src.v3.OriginalSrc", keys);
-        push(&mut listener["listener_filters"], filter);
     }
     listener
 }

@@ -6,9 +6,14 @@ use serde_json::Value;
 
 use super::headers::add;
 use super::listener::{http_of, push};
+use crate::plan::Plan;
 
 /// For a listener with the gate, which takes the header out again.
-pub fn name_the_called_host(mut listener: Value) -> Value {
+pub fn name_the_called_host(plan: &Plan, mut listener: Value) -> Value {
+    // The app's own port then leads through the gate.
+    if plan.ports.are_captured {
+        return listener;
+    }
     let host = &mut http_of(&mut listener)["route_config"]["virtual_hosts"][0];
     let passes_gate = |route: &&mut Value| route["route"].is_object() && route["typed_per_filter_config"].is_null();
     // An empty value is not added, and a host's changes come after its routes'. So only a redirect gets the header.

@@ -13,7 +13,9 @@ use super::headers::{never_replied, own_names};
 use super::listener::{early_mutations, listener, traffic_socket, transparent, virtual_host};
 use super::memory::{BUFFER_KIB, mark_overloaded, overload_manager, paced};
 use super::redirects::name_the_called_host;
-use super::{access_log, called, control, entrance, hop, instances, plugin, relay, retry, tunnel};
+use super::{
+    access_log, called, captured, control, entrance, hop, instances, plugin, real_address, relay, retry, tunnel,
+};
 use crate::plan::{GatedPort, Guard, Plan, Relay};
 use crate::settings::Protocol;
 
@@ -32,13 +34,18 @@ pub fn bootstrap(plan: &Plan, module: &str) -> Bootstrap {
             Some(relay) => relaying(plan, relay, port, &apps, &gate),
             None => direct(plan, port, &apps, &gate),
         };
-        let value = entrance::of_http(plan, name_the_called_host(value));
+        let mut value =
+            entrance::of_http(plan, real_address::from_socket(plan, port, name_the_called_host(plan, value)));
+        if plan.ports.are_captured {
+            value = captured::pass_tls(&apps[0], value);
+        }
         listeners.push(Part { comment: "Callers dial this port, and the gate decides what reaches the app.", value });
     }
     for (relay, (place, port)) in plan.relay.iter().flat_map(|it| repeat(it).zip(plan.ports.gated.iter().enumerate())) {
         let apps = App::all(plan, port);
         let second_look = hop::second_look(plan, port, apps.iter().flat_map(hop::to_app).collect(), gate.clone());
-        let inner = [hop::hop(plan, port), Part { value: name_the_called_host(second_look.value), ..second_look }];
+        let value = real_address::from_forwarded_for(plan, port, name_the_called_host(plan, second_look.value));
+        let inner = [hop::hop(plan, port), Part { value, ..second_look }];
         listeners.extend(inner.map(|part| Part { value: access_log::of_inner(plan, part.value), ..part }));
         clusters.extend(apps.iter().flat_map(|app| relay::clusters(port, app)));
         clusters.extend(hop::clusters(&relay.siblings, place, port));
@@ -64,22 +71,26 @@ fn direct(plan: &Plan, port: &GatedPort, apps: &[App], gate: &Value) -> Value {
             })
         })
     };
-    let routes = [instances::checks(&plan.service_ids), apps.iter().flat_map(to_app).collect()].concat();
-    gated(plan, port, routes, &[PEER, RELAYED], json!({ "http_filters": gate }))
+    gated(plan, port, apps, apps.iter().flat_map(to_app).collect(), &[PEER, RELAYED], json!({ "http_filters": gate }))
 }
 
 fn relaying(plan: &Plan, relay: &Relay, port: &GatedPort, apps: &[App], gate: &Value) -> Value {
-    let routes = [
-        instances::checks(&plan.service_ids),
-        relay::away_from_apps(plan, port, apps),
-        apps.iter().flat_map(|app| relay::to_app(app, relay)).collect(),
-    ];
+    let routes =
+        [relay::away_from_apps(plan, port, apps), apps.iter().flat_map(|app| relay::to_app(app, relay)).collect()];
     let unreachable = retry::mark_unreachable(&["UF", "UH"], &[append("retry-after", "1")]);
-    gated(plan, port, routes.concat(), &[RELAY], json!({ "local_reply_config": unreachable, "http_filters": gate }))
+    gated(
+        plan,
+        port,
+        apps,
+        routes.concat(),
+        &[RELAY],
+        json!({ "local_reply_config": unreachable, "http_filters": gate }),
+    )
 }
 
 /// `spent` are further headers that none of its routes passes on.
-fn gated(plan: &Plan, port: &GatedPort, routes: Vec<Value>, spent: &[&str], http: Value) -> Value {
+fn gated(plan: &Plan, port: &GatedPort, apps: &[App], routes: Vec<Value>, spent: &[&str], http: Value) -> Value {
+    let routes = [instances::checks(&plan.service_ids), captured::kubelet_routes(plan, &apps[0]), routes].concat();
     // What Envoy reads of a held request, and keeps of one that the app may turn out not to take.
     let host = virtual_host("app", json!({ "request_body_buffer_limit": SMALL_BODY, "routes": routes }));
     let removals = json!({
@@ -88,7 +99,7 @@ fn gated(plan: &Plan, port: &GatedPort, routes: Vec<Value>, spent: &[&str], http
     });
     let own =
         json!({ "early_header_mutation_extensions": distrust_the_caller(), "route_config": with(removals, host) });
-    let keys = with(traffic_socket(plan.bind, port.port), paced());
+    let keys = with(traffic_socket(plan.bind, port.listens_on), paced());
     let mut http = with(own, http);
     if plan.memory.guard == Guard::PausesThenRefuses {
         let mappers = &mut http["local_reply_config"]["mappers"];

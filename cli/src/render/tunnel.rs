@@ -9,7 +9,7 @@ use super::clusters::carrying;
 use super::headers::{PEER, PEER_ADDRESS, append, append_caller};
 use super::listener::{listener, traffic_socket, virtual_host};
 use super::memory::never_paused;
-use super::{access_log, entrance, hop};
+use super::{access_log, entrance, hop, real_address};
 use crate::plan::{GatedPort, Plan};
 
 /// How much of a connection's data waits for a slow reader.
@@ -24,7 +24,7 @@ pub fn listeners(plan: &Plan, port: &GatedPort, apps: &[App], gate: &Value) -> [
         Part { comment: "Callers dial this port, and their bytes pass as they are.", value: outer(plan, port) },
         Part {
             comment: "The gate decides when each of those connections reaches the app.",
-            value: inner(plan, port, apps, gate),
+            value: real_address::from_forwarded_for(plan, port, inner(plan, port, apps, gate)),
         },
     ]
 }
@@ -37,7 +37,7 @@ fn outer(plan: &Plan, port: &GatedPort) -> Value {
         "tunneling_config": { "hostname": "app:1", "headers_to_add": [append(PEER, PEER_ADDRESS), append_caller()] },
     });
     let filter = extension("envoy.filters.network.tcp_proxy", "filters.network.tcp_proxy.v3.TcpProxy", keys);
-    let listener = with(json!({ "name": port.listener }), traffic_socket(plan.bind, port.port));
+    let listener = with(json!({ "name": port.listener }), traffic_socket(plan.bind, port.listens_on));
     entrance::of_any(plan, with(listener, json!({ "filter_chains": [{ "filters": [filter] }] })))
 }
 

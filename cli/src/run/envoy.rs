@@ -58,6 +58,7 @@ pub struct EnvoySetup {
     variables: Vec<(String, String)>,
     tidies_log: bool,
     limits_access_log: bool,
+    pub pause_size: u64,
     wiring: Wiring,
     /// As JSON, which is what Envoy takes a file for whose name does not end in `.yaml`.
     config: String,
@@ -92,6 +93,7 @@ impl EnvoySetup {
             variables: variables.collect(),
             tidies_log: options.envoy_log.is_none(),
             limits_access_log: plan.access_log != settings::AccessLog::All,
+            pause_size: plan.memory.pause_size(),
             wiring: Wiring::new(plan)?,
             config: render::envoy_json(plan, Path::new(MODULE_PATH))?.to_string(),
             module: module::bytes()?.into(),

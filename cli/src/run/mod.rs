@@ -9,6 +9,7 @@ pub mod group;
 mod hot_restart;
 mod kept;
 mod launch;
+mod memory_watch;
 mod output;
 mod own_ports;
 mod ports;
@@ -66,10 +67,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let release = Release { directory: release.directory.clone().or(Some(directory.clone())), ..release };
     let release = Some(release).filter(|release| !release.command.is_empty());
     let kept_ports = succession::ports_to_keep()?;
-    let mut settings = Settings::read(&arguments.flags)?;
     // A file that cannot be read is reported when the app starts.
     let app_variables = release.iter().flat_map(|release| release.read_variables().unwrap_or_default());
-    spring::adopt_entry(&mut settings, spring::inherited().chain(app_variables));
+    let mut settings = spring::read_settings(&arguments.flags, app_variables)?;
     let (finds_host, finds_port) = (!settings.app_host.is_set(), !settings.app_port.is_set());
     if arguments.share_in.is_some() {
         // The pod's hooks were written for this one.
@@ -94,7 +94,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let app_warnings = release.iter().flat_map(|_| setup.app.warnings(finds_port));
     plan.warnings.iter().cloned().chain(app_warnings).for_each(|warning| say(format_args!("warning: {warning}")));
     setup.note_on_grace(&plan).into_iter().for_each(say);
-    arguments.share_in.as_deref().map(crate::hook::share).transpose().context("--share-in")?;
+    if let Some(directory) = &arguments.share_in {
+        crate::hook::share_process_id(directory).context("--share-in")?;
+        // Otherwise `capture` leaves it there, which the app's start waits for.
+        if !plan.ports.are_captured {
+            crate::hook::share_command(directory).context("--share-in")?;
+        }
+    }
     ports::ensure_free_for_envoy(&plan)?;
     release.iter().try_for_each(|_| ports::ensure_free_for_app(&plan))?;
 
@@ -120,6 +126,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         private_directory,
         apps: [None, None],
         whereabouts: Default::default(),
+        memory_watch: Default::default(),
         envoy: None,
         other_envoy: None,
         hot_restart,

@@ -29,11 +29,11 @@ pub fn spare_for(port: u16, taken: &[u16]) -> Result<u16> {
 }
 
 pub fn ensure_free_for_envoy(Plan { ports, bind, .. }: &Plan) -> Result<()> {
-    let mut all = vec![("--port", *bind, ports.main().port)];
+    let mut all = vec![("--port", *bind, ports.main().listens_on)];
     all.push(("--control-port", LOOPBACK, ports.control));
     all.extend(ports.admin.map(|port| ("--admin-port", LOOPBACK, port)));
     all.extend(ports.metrics.map(|port| ("--metrics-port", *bind, port)));
-    all.extend(ports.further().iter().map(|gated| ("--also-port", *bind, gated.port)));
+    all.extend(ports.further().iter().map(|gated| ("--also-port", *bind, gated.listens_on)));
     all.into_iter().try_for_each(|(flag, address, port)| {
         TcpListener::bind((address, port)).map(drop).map_err(|error| match error.kind() {
             ErrorKind::AddrInUse => anyhow!("port {port} is in use; stop what listens there, or give another {flag}"),

@@ -15,6 +15,7 @@ use super::envoy::{Envoy, Surroundings};
 use super::group::Ended;
 use super::hot_restart::HotRestart;
 use super::launch::NoSuchProgram;
+use super::memory_watch::MemoryWatch;
 use super::setup::Setup;
 use super::whereabouts::Whereabouts;
 
@@ -28,6 +29,8 @@ pub struct Processes {
     pub private_directory: Option<PathBuf>,
     pub apps: [Option<App>; 2],
     pub whereabouts: Whereabouts,
+    #[serde(skip)]
+    pub memory_watch: MemoryWatch,
     pub envoy: Option<Envoy>,
     /// In a reload: the new one until it is promoted, and then the old.
     pub other_envoy: Option<Envoy>,
@@ -113,6 +116,9 @@ impl Processes {
         events.extend(ending(&mut self.envoy).map(Event::ProxyEnded));
         events.extend(ending(&mut self.other_envoy).map(Event::OtherProxyEnded));
         self.whereabouts.follow(&mut self.apps, self.envoy.iter_mut().chain(&mut self.other_envoy));
+        if let Some(envoy) = &self.envoy {
+            self.memory_watch.look(envoy.group.leader, self.setup.envoy.pause_size);
+        }
         events
     }
 }

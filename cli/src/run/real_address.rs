@@ -16,10 +16,12 @@ pub fn ensure_it_works(plan: &Plan) -> Result<()> {
     let result = unsafe {
         libc::setsockopt(socket.as_raw_fd(), libc::SOL_IP, libc::IP_TRANSPARENT, (&raw const on).cast(), size)
     };
-    ensure!(result == 0, "--caller-address: real needs the capability CAP_NET_ADMIN");
-    let is_usual_host = plan.ports.main().app.host.parse() == Ok(IpAddr::from(Ipv4Addr::LOCALHOST));
+    ensure!(result == 0, "--caller-address: real needs the capability CAP_NET_ADMIN or CAP_NET_RAW");
+    // A pod's rules come a moment after this, and before its app starts.
+    let is_exempt =
+        plan.ports.are_captured || plan.ports.main().app.host.parse() != Ok(IpAddr::from(Ipv4Addr::LOCALHOST));
     ensure!(
-        mtu_toward(BEYOND_DEFAULT_ROUTE[0]) == mtu_toward(Ipv4Addr::LOCALHOST.into()) || !is_usual_host,
+        mtu_toward(BEYOND_DEFAULT_ROUTE[0]) == mtu_toward(Ipv4Addr::LOCALHOST.into()) || is_exempt,
         "--caller-address: real needs the app's replies to return to Envoy; first run {RULES}"
     );
     Ok(())

@@ -75,6 +75,7 @@ impl Setup {
             stop_timeout: options.stop_timeout.as_millis() as Millis,
             restarts_on_failure: options.restart == RestartPolicy::OnFailure,
             grace: options.grace.map_or(assumed, |grace| Grace::Given(grace.as_millis() as Millis)),
+            starts_app_after_proxy: plan.config.readiness.as_ref().is_none_or(|probe| probe.manual_start),
             relays: plan.config.relays(),
             has_tcp_port: plan.ports.gated.iter().any(|gated| gated.protocol == Protocol::Tcp),
             drain_timeout: plan.config.drain.timeout,

@@ -30,7 +30,7 @@ impl Wiring {
         Ok(Self {
             host: plan.ports.main().app.host.parse()?,
             ports: plan.app_ports.iter().flat_map(|port| port.sides).collect(),
-            follows_machine: plan.callers.address == CallerAddress::Host,
+            follows_machine: !matches!(plan.callers.address, CallerAddress::Fixed(_)),
         })
     }
 

@@ -22,6 +22,8 @@ pub struct Settings {
     pub proxy_protocol: Setting<bool>,
     pub caller_address: Setting<CallerAddress>,
     pub also_port: Setting<Vec<FurtherPort>>,
+    /// Whether callers dial the app's own ports, and the kernel leads them to `port` and `also_port`.
+    pub captured: Setting<bool>,
     pub control_port: Setting<u16>,
     pub admin_port: Setting<u16>,
     pub metrics_port: Setting<u16>,

@@ -5,6 +5,7 @@
 
 mod advice;
 mod app;
+mod boot;
 mod deploy;
 mod down;
 mod instance;
@@ -20,12 +21,13 @@ use lameduck::status::Side;
 use serde::{Deserialize, Serialize};
 
 use app::App;
+use boot::Boot;
 use deploy::Deploy;
 use down::Down;
 use instance::{Instance, Next, Waiting};
 use protocol::Step;
 pub use protocol::{Action, Call, CallError, Client, Event, Order, Report, Ticket};
-use proxy::{Proxy, ProxyState};
+use proxy::Proxy;
 use reload::Reload;
 pub use rules::{Grace, Rules};
 use start::Start;
@@ -40,8 +42,7 @@ const ECHO_OF_CTRL_C: Millis = 100;
 const INTERRUPTED: u8 = 130;
 
 enum Task {
-    /// Waiting for the first Envoy.
-    Boot,
+    Boot(Boot),
     Rest,
     Start(Start),
     Down(Down),
@@ -74,7 +75,7 @@ impl Supervisor {
     pub fn new(rules: Rules, release: Option<Release>, now: Millis) -> Self {
         let (proxy, apps) = (Proxy::starting(0, now), Default::default());
         let instance = Instance { rules, proxy, apps, serving: Side::First, release, crashes: 0 };
-        Self { instance, task: Task::Boot, postponed: Vec::new(), stop_asked_at: None, now }
+        Self { instance, task: Task::Boot(Boot::default()), postponed: Vec::new(), stop_asked_at: None, now }
     }
 
     /// For an Envoy and an app that run already.
@@ -116,7 +117,7 @@ impl Supervisor {
             }
         }
         // During a stop, a new Envoy would serve nobody.
-        if !matches!(self.task, Task::Boot | Task::Stop(_)) {
+        if !matches!(self.task, Task::Boot(_) | Task::Stop(_)) {
             self.instance.proxy.replace_if_ended(self.instance.serving, &mut step);
         }
         self.instance.proxy.watch(!matches!(self.task, Task::Rest), &mut step);
@@ -176,7 +177,7 @@ impl Supervisor {
         match &self.task {
             _ if self.stop_asked_at.is_some() => return Err("`lameduck run` is stopping"),
             Task::Stop(stop) if !stop.may_be_called_off() => return Err("`lameduck run` is stopping"),
-            Task::Boot => return Err("`lameduck run` is still starting"),
+            Task::Boot(_) => return Err("`lameduck run` is still starting"),
             Task::Deploy(_) => return Err("a deploy is under way; wait for its end"),
             Task::Reload(_) => return Err("a reload is under way; wait for its end"),
             _ => {}
@@ -216,7 +217,7 @@ impl Supervisor {
             Task::Reload(reload) => reload.cancel(CAUSE, step),
             Task::Start(start) => start.cancel(CAUSE, step),
             Task::Deploy(deploy) => deploy.cancel(CAUSE, step),
-            Task::Boot | Task::Rest | Task::Down(_) => {}
+            Task::Boot(_) | Task::Rest | Task::Down(_) => {}
         }
         self.switch_to(Task::Stop(Stop::new(Some(asked_at))));
     }
@@ -231,17 +232,7 @@ impl Supervisor {
     fn advance(&mut self, step: &mut Step) -> Option<Task> {
         let instance = &mut self.instance;
         let next = match &mut self.task {
-            Task::Boot => match &instance.proxy.state {
-                ProxyState::Up => Next::Start,
-                ProxyState::Ended(how) => {
-                    step.log(format!(
-                        "Envoy ended at its start ({how}); it must be 1.36 or newer, with the V8 runtime"
-                    ));
-                    step.act(Action::Exit(1));
-                    return None;
-                }
-                _ => return None,
-            },
+            Task::Boot(boot) => return boot.advance(instance, step).map(Task::Start),
             Task::Rest => instance.serving_app().exit_code.map(|_| Next::Crash)?,
             Task::Start(start) => start.advance(instance, step)?,
             Task::Down(down) => down.advance(instance, step)?,

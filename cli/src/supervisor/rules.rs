@@ -13,6 +13,8 @@ pub struct Rules {
     pub restarts_on_failure: bool,
     pub grace: Grace,
     pub relays: bool,
+    /// An app that says by itself that it is ready needs Envoy to hear that.
+    pub starts_app_after_proxy: bool,
     pub has_tcp_port: bool,
     /// How long the requests in an old Envoy get.
     pub drain_timeout: Millis,

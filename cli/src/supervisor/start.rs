@@ -48,6 +48,11 @@ impl Start {
         }
     }
 
+    /// For an app that was started beside Envoy.
+    pub fn launched(instance: &Instance) -> Self {
+        Self { stage: Stage::Awaiting, ..Self::afresh(instance, instance.serving_app().started_at) }
+    }
+
     pub fn restart(instance: &Instance, release: Release, waiting: Vec<Waiting>, step: &mut Step) -> Self {
         step.log("restarting the app");
         let afresh = Self::afresh(instance, step.now);

@@ -21,6 +21,7 @@ fn rules() -> Rules {
         restarts_on_failure: false,
         grace: Grace::Unlimited,
         relays: true,
+        starts_app_after_proxy: false,
         drain_timeout: 5000,
         wrong_path_advice: String::new(),
     }

@@ -40,5 +40,7 @@ fn main() -> Result<()> {
 fn own_name(symbol: &str) -> Option<String> {
     let name = format!("{:#}", rustc_demangle::demangle(symbol));
     let path = name.trim_start_matches('<');
-    ((path.starts_with("lameduck") || path.starts_with("proxy_")) && !path.contains("serde")).then_some(name)
+    let is_own = (path.starts_with("lameduck") || path.starts_with("proxy_")) && !path.contains("serde");
+    let without_trait = path.split_once(" as ").and_then(|(kind, rest)| Some([kind, rest.split_once('>')?.1].concat()));
+    is_own.then(|| without_trait.unwrap_or(name).replace("lameduck::", ""))
 }

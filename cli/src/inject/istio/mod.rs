@@ -7,15 +7,19 @@ mod services;
 
 use anyhow::{Context, Result, ensure};
 use lameduck_cli::json::text;
-use lameduck_cli::plan::{self, Platform, Pod};
+use lameduck_cli::plan::{self, Plan, Platform, Pod};
 use lameduck_cli::settings::{Protocol, Settings};
+use serde_json::Value;
 
 use super::app::App;
-use super::inventory::Inventory;
+use super::inventory::{Inventory, REVISION_LABEL};
+use super::patch::Patch;
+use super::ports::PodPorts;
 use super::resources::Size;
 use super::workload::Workload;
 use super::{container, grace, probe, rollout, settings, spring, variables};
-use place::Place;
+use place::{Place, WORKLOAD_LABEL};
+pub use pod::obstacles;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Istio")]
@@ -37,8 +41,9 @@ pub fn inject(
     mut settings: Settings,
     size: &Size,
     mesh: &Mesh,
-) -> Result<()> {
+) -> Result<Plan> {
     pod::check(workload)?;
+    probe::undo(workload)?;
     let namespace = workload.namespace.clone().or(mesh.namespace.clone());
     let namespace =
         namespace.context("--namespace: is needed, because Istio's names for clusters and plugins hold it")?;
@@ -59,7 +64,8 @@ pub fn inject(
     }
     let services = inventory.services(workload.namespace.as_deref(), &workload.pod)?;
     let copier = container::own(workload, settings::take_image(&mut settings)?.as_deref(), size)?;
-    let app = App::find(workload, &services, &mut settings)?;
+    let app = App::find(workload, &PodPorts::new(&workload.pod, &services), &mut settings, false)?;
+    app.ensure_http(&settings)?;
     spring::name_service(workload, &app.container, &mut settings)?;
     let public = probe::adopt(&app, &mut settings, &mut workload.warnings)?;
     let mut proxy = pod::proxy(workload);
@@ -79,9 +85,25 @@ pub fn inject(
 
     let image = text(&copier["image"]).to_owned();
     pod::add_to(workload, app.index, copier, proxy, &plan)?;
+    probe::report_passes(workload, &app, &plan);
     app.stop_self_registration(workload, &plan)?;
     grace::allow_for_drain(workload, &plan);
     rollout::wait_for_warmup(workload, &plan);
     resources::add(&plan, &image, &place, workload, inventory);
-    Ok(())
+    Ok(plan)
+}
+
+/// The pod stays in the mesh.
+pub fn undo(workload: &mut Workload, inventory: &mut Inventory) {
+    if workload.pod.label(REVISION_LABEL).is_null() {
+        return;
+    }
+    pod::undo(workload);
+    workload.patch(&["metadata", "labels", REVISION_LABEL], Patch::Remove);
+    let is_added = |object: &&mut Value| {
+        let metadata = &object["metadata"];
+        metadata["labels"][WORKLOAD_LABEL] == workload.name
+            && workload.namespace.as_ref().is_none_or(|namespace| metadata["namespace"] == *namespace)
+    };
+    inventory.objects.iter_mut().filter(is_added).for_each(|object| *object = Value::Null);
 }

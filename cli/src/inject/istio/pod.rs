@@ -5,7 +5,7 @@ use lameduck_cli::json::{list, text};
 use lameduck_cli::plan::Plan;
 use serde_json::{Value, json};
 
-use crate::inject::names::{DIRECTORY, ISTIO_PROXY};
+use crate::inject::names::{CAPTURE, DIRECTORY, ISTIO_PROXY, NAME};
 use crate::inject::patch::{self, Patch};
 use crate::inject::views::{self, Pod};
 use crate::inject::workload::Workload;
@@ -15,12 +15,22 @@ const INJECT: &str = "sidecar.istio.io/inject";
 const REWRITE_PROBES: &str = "sidecar.istio.io/rewriteAppHTTPProbers";
 const UNCAPTURED_PORTS: &str = "traffic.sidecar.istio.io/excludeInboundPorts";
 
+/// Why it will have no sidecar of Istio's.
+pub fn obstacles(Workload { pod, .. }: &Workload) -> Vec<String> {
+    let obstacles = [
+        (pod.spec.host_network, "Istio adds no sidecar to a pod with hostNetwork".into()),
+        (
+            pod.label(INJECT) == "false" || pod.annotation(INJECT) == "false",
+            format!("{INJECT} is false; leave out --istio"),
+        ),
+        (pod.label("istio.io/dataplane-mode") == "ambient", "in ambient mode it has no sidecar to run the gate".into()),
+    ];
+    obstacles.into_iter().filter(|(applies, _)| *applies).map(|(_, reason)| reason).collect()
+}
+
 pub fn check(workload: &Workload) -> Result<()> {
     let pod = &workload.pod;
     container::check_names(workload)?;
-    ensure!(!pod.spec.host_network, "Istio adds no sidecar to a pod with hostNetwork");
-    ensure!(pod.label(INJECT) != "false" && pod.annotation(INJECT) != "false", "{INJECT} is false; leave out --istio");
-    ensure!(pod.label("istio.io/dataplane-mode") != "ambient", "in ambient mode it has no sidecar to run the gate");
     ensure!(
         pod.annotation("sidecar.istio.io/status").is_null(),
         "Istio's sidecar is in it already; run istioctl kube-inject after lameduck inject"
@@ -29,7 +39,8 @@ pub fn check(workload: &Workload) -> Result<()> {
         pod.annotation(REWRITE_PROBES) != "false",
         "with {REWRITE_PROBES} false, its probes would pass the gate, and a sibling could answer them"
     );
-    ensure!(workload.record.ports.is_empty(), "it was injected without --istio; inject the manifest as it was before");
+    let has_own_sidecar = !workload.record.ports.is_empty() || pod.all_containers().any(|it| it.name == CAPTURE);
+    ensure!(!has_own_sidecar, "it was injected without --istio; run uninject first");
     ensure!(
         pod.label("lameduck") != "enabled",
         "the label lameduck: enabled gives it a gate already; remove that label, and the preStop hooks that came with it"
@@ -79,6 +90,27 @@ pub fn add_to(workload: &mut Workload, app: usize, mut copier: Value, mut proxy:
     workload.patch(&["spec", place_of_proxy(workload)], Patch::PutNamed(proxy));
     annotate(workload, health_port);
     Ok(())
+}
+
+pub fn undo(workload: &mut Workload) {
+    let (mut proxy, place) = (proxy(workload), place_of_proxy(workload));
+    let health_port = proxy["readinessProbe"]["httpGet"]["port"].clone();
+    let own_hook = views::read(&proxy).ok().and_then(|proxy| hooks::restore(&proxy, "preStop"));
+    own_hook.into_iter().for_each(|patch| patch::apply(&mut proxy, &["lifecycle", "preStop"], patch));
+    patch::apply(&mut proxy, &["volumeMounts"], Patch::RemoveNamed(NAME));
+    patch::apply(&mut proxy, &["readinessProbe"], Patch::Remove);
+    // Variables that it was given for the module do no harm, but alone they need no container.
+    let is_ours = proxy["image"] == "auto"
+        && proxy.as_object().into_iter().flatten().all(|(key, value)| match key.as_str() {
+            "env" => list(value).iter().all(|entry| text(&entry["name"]).starts_with("LAMEDUCK_")),
+            key => ["name", "image", "imagePullPolicy"].contains(&key),
+        });
+    workload.patch(&["spec", place], if is_ours { Patch::RemoveNamed(ISTIO_PROXY) } else { Patch::PutNamed(proxy) });
+    if !workload.pod.annotation(UNCAPTURED_PORTS).is_null() {
+        let others = ports_in(workload.pod.annotation(UNCAPTURED_PORTS)).into_iter().filter(|it| health_port != *it);
+        let others = others.map(|port| port.to_string()).collect::<Vec<_>>().join(",");
+        workload.patch(&["metadata", "annotations", UNCAPTURED_PORTS], Patch::Set(json!(others)));
+    }
 }
 
 fn annotate(workload: &mut Workload, health_port: u16) {

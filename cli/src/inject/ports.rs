@@ -1,0 +1,149 @@
+//! What a manifest shows of a pod's ports: which of them callers dial, and what each speaks.
+
+use lameduck_cli::settings::Protocol;
+
+use super::names::{ISTIO_PROXY, NAME};
+use super::views::{Pod, Port, Service};
+
+const HTTP_WORDS: [&str; 9] = ["http", "http2", "web", "grpc", "h2c", "ws", "rest", "ui", "graphql"];
+const TLS_WORDS: [&str; 7] = ["https", "tls", "mtls", "ssl", "secure", "wss", "grpcs"];
+/// Whoever dials such a port means this pod, also while its app is not ready.
+const OWN_WORDS: [&str; 20] = [
+    "metrics",
+    "prometheus",
+    "prom",
+    "monitoring",
+    "telemetry",
+    "actuator",
+    "management",
+    "health",
+    "healthz",
+    "debug",
+    "pprof",
+    "jmx",
+    "gossip",
+    "memberlist",
+    "cluster",
+    "raft",
+    "peer",
+    "epmd",
+    "jgroups",
+    "hazelcast",
+];
+const STORES: [(u16, &str); 18] = [
+    (1433, "SQL Server"),
+    (1521, "Oracle"),
+    (1883, "MQTT"),
+    (2181, "ZooKeeper"),
+    (2379, "etcd"),
+    (3306, "MySQL"),
+    (4222, "NATS"),
+    (5432, "PostgreSQL"),
+    (5672, "AMQP"),
+    (6379, "Redis"),
+    (7687, "Neo4j"),
+    (9042, "Cassandra"),
+    (9092, "Kafka"),
+    (9300, "Elasticsearch"),
+    (11211, "memcached"),
+    (26257, "CockroachDB"),
+    (27017, "MongoDB"),
+    (61616, "ActiveMQ"),
+];
+
+pub struct PodPorts<'a> {
+    pod: &'a Pod,
+    declared: Vec<(u16, &'a Port)>,
+    served: Vec<(u16, &'a Port, &'a Service)>,
+}
+
+impl<'a> PodPorts<'a> {
+    pub fn new(pod: &'a Pod, services: &'a [(usize, Service)]) -> Self {
+        let declared = pod.spec.containers.iter().flat_map(|container| &container.ports).filter(|it| it.is_tcp());
+        let entries = services.iter().flat_map(|(_, service)| service.spec.ports.iter().map(move |it| (it, service)));
+        Self {
+            pod,
+            declared: declared.filter_map(|entry| Some((entry.container_port?, entry))).collect(),
+            served: entries.filter_map(|(entry, service)| Some((pod.target(entry)?, entry, service))).collect(),
+        }
+    }
+
+    pub fn has_service(&self) -> bool {
+        !self.served.is_empty()
+    }
+
+    /// Those that Services lead to, or else those that the containers declare. Each once, in the manifest's order.
+    pub fn dialled(&self) -> Vec<u16> {
+        let (served, declared) = (self.served.iter().map(|it| it.0), self.declared.iter().map(|it| it.0));
+        let all: Vec<_> = if self.has_service() { served.collect() } else { declared.collect() };
+        all.iter().enumerate().filter(|(index, port)| !all[..*index].contains(port)).map(|(_, port)| *port).collect()
+    }
+
+    /// Of those, the ones for the service's callers.
+    pub fn for_callers(&self) -> Vec<u16> {
+        self.dialled().into_iter().filter(|port| !self.is_own(*port)).collect()
+    }
+
+    /// For this pod's figures, or for its peers, which may have to reach it before it can become ready.
+    fn is_own(&self, port: u16) -> bool {
+        let is_own = |entry: &Port| words(entry).any(|word| OWN_WORDS.contains(&word));
+        let is_for_peers = self.served.iter().any(|it| it.0 == port && it.2.spec.publish_not_ready_addresses);
+        let mut named = self.entries(port).filter(|entry| entry.name.is_some()).peekable();
+        is_for_peers || (named.peek().is_some() && named.all(is_own))
+    }
+
+    /// The database or broker that has one of its ports, unless that port is known to be a web server's.
+    pub fn store(&self) -> Option<(u16, &'static str)> {
+        let dialled = self.dialled();
+        STORES.into_iter().find(|(port, _)| dialled.contains(port) && self.protocol(*port) == Protocol::Tcp)
+    }
+
+    /// HTTP only if a name or a probe shows that, and none shows TLS.
+    pub fn protocol(&self, port: u16) -> Protocol {
+        let is_called = |names: &[&str]| self.entries(port).flat_map(words).any(|word| names.contains(&word));
+        let schemes = self.probed(port, false);
+        let has_tls = schemes.contains(&"HTTPS") || (schemes.is_empty() && is_called(&TLS_WORDS));
+        if !has_tls && (!schemes.is_empty() || is_called(&HTTP_WORDS)) { Protocol::Http } else { Protocol::Tcp }
+    }
+
+    /// Those of `ports` that are most likely the service's main one.
+    pub fn likeliest(&self, mut ports: Vec<u16>) -> Vec<u16> {
+        let is_named_http = |port| self.entries(port).any(|entry| entry.name.as_deref() == Some("http"));
+        if ports.iter().any(|port| is_named_http(*port)) {
+            ports.retain(|port| is_named_http(*port));
+        }
+        ports
+    }
+
+    pub fn has_readiness_probe(&self, port: u16) -> bool {
+        !self.probed(port, true).is_empty()
+    }
+
+    fn entries(&self, port: u16) -> impl Iterator<Item = &'a Port> {
+        let all = self.declared.iter().copied().chain(self.served.iter().map(|it| (it.0, it.1)));
+        all.filter(move |(number, _)| *number == port).map(|(_, entry)| entry)
+    }
+
+    /// The scheme of each HTTP or gRPC probe of that port.
+    fn probed(&self, port: u16, only_readiness: bool) -> Vec<&'a str> {
+        let mut schemes = Vec::new();
+        for container in &self.pod.spec.containers {
+            let probes = container.probes().filter(|(key, _)| !only_readiness || *key == "readinessProbe");
+            let calls = probes.flat_map(|(_, probe)| probe.http_get.iter().chain(&probe.grpc));
+            let calls = calls.filter(|call| call.port.as_ref().and_then(|it| container.number_of(it)) == Some(port));
+            schemes.extend(calls.map(|call| call.scheme.as_str()));
+        }
+        schemes
+    }
+}
+
+fn words(entry: &Port) -> impl Iterator<Item = &str> {
+    entry.name.iter().chain(&entry.app_protocol).flat_map(|label| label.split(['-', '/']))
+}
+
+/// The first from `from` up that is not among `taken`, and that none of the pod's own containers declares or is probed on.
+pub fn free_port(pod: &Pod, from: u16, taken: &[u16]) -> u16 {
+    let is_used =
+        |port: u16| pod.all_containers().any(|it| ![NAME, ISTIO_PROXY].contains(&it.name.as_str()) && it.uses(port));
+    (from..u16::MAX).find(|port| !taken.contains(port) && !is_used(*port)).unwrap_or(from)
+}
