@@ -16,6 +16,9 @@ bootstrap_extensions:
     "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
     buffer_size_kb: 32
 admin: {address: {pipe: {path: /dev/shm/lameduck-admin-9902, mode: 384}}}
+watchdogs:
+  main_thread_watchdog: {miss_timeout: 10s, megamiss_timeout: 10s}
+  worker_watchdog: {miss_timeout: 10s, megamiss_timeout: 10s}
 static_resources:
   listeners:
   -
@@ -226,6 +229,7 @@ static_resources:
               - match:
                   prefix: /actuator/
                   headers:
+                  - {name: ":path", string_match: {prefix: /actuator/}}
                   - name: ":path"
                     string_match: {contains: "..", ignore_case: true}
                     invert_match: true
@@ -249,6 +253,7 @@ static_resources:
               - match:
                   prefix: /actuator/
                   headers:
+                  - {name: ":path", string_match: {prefix: /actuator/}}
                   - name: ":path"
                     string_match: {contains: "..", ignore_case: true}
                     invert_match: true
@@ -267,10 +272,11 @@ static_resources:
                 response_headers_to_remove: [x-lameduck-refused]
                 route: {cluster: app_remote, timeout: 0s}
               - match:
+                  path: /metrics
                   headers:
+                  - {name: ":path", string_match: {prefix: /metrics}}
                   - name: x-lameduck-peer
                     string_match: {safe_regex: {regex: "127\\.0\\.0\\.1|::1"}}
-                  path: /metrics
                 request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed]
                 request_headers_to_add:
                 - header:
@@ -282,7 +288,9 @@ static_resources:
                 response_headers_to_add:
                 - header: {key: x-lameduck-called, value: "%RESP(location):1%"}
                   append_action: ADD_IF_ABSENT
-              - match: {path: /metrics}
+              - match:
+                  path: /metrics
+                  headers: [{name: ":path", string_match: {prefix: /metrics}}]
                 request_headers_to_remove: [x-lameduck-peer, x-lameduck-relayed]
                 request_headers_to_add:
                 - header:
@@ -413,6 +421,7 @@ static_resources:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
               suppress_envoy_headers: true
+              dynamic_stats: false
           access_log:
           - name: envoy.access_loggers.stdout
             typed_config:
@@ -813,6 +822,7 @@ static_resources:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
               suppress_envoy_headers: true
+              dynamic_stats: false
           early_header_mutation_extensions:
           - name: envoy.http.early_header_mutation.header_mutation
             typed_config:

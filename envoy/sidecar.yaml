@@ -8,6 +8,9 @@
 #   curl -X POST 127.0.0.1:9902/drain    # answers once the app may stop
 
 admin: {address: {pipe: {path: /dev/shm/lameduck-admin-9902, mode: 384}}}
+watchdogs:
+  main_thread_watchdog: {miss_timeout: 10s, megamiss_timeout: 10s}
+  worker_watchdog: {miss_timeout: 10s, megamiss_timeout: 10s}
 static_resources:
   listeners:
   -
@@ -202,6 +205,7 @@ static_resources:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
               suppress_envoy_headers: true
+              dynamic_stats: false
           access_log:
           - name: envoy.access_loggers.stdout
             typed_config:

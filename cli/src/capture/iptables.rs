@@ -48,7 +48,8 @@ pub(super) fn redirect(family: Family, redirects: &[Redirect]) -> io::Result<()>
 
     let rules: Vec<_> = redirects.iter().flat_map(|redirect| rule(family, layout, redirect)).collect();
     let (place, added) = (policies[0], rules.len() as u32);
-    let moved = |offset: u32| if offset > place { offset + added } else { offset };
+    // A hook that the table does not have stands at the largest offset.
+    let moved = |offset: u32| if offset > place { offset.saturating_add(added) } else { offset };
     move_jumps(&mut entries, layout, moved);
     entries.splice(place as usize..place as usize, rules);
 

@@ -53,6 +53,11 @@ pub fn router() -> Value {
     extension("envoy.filters.http.router", "filters.http.router.v3.Router", json!({ "suppress_envoy_headers": true }))
 }
 
+/// A sidecar's listener counts its replies already, and counting them again for each cluster takes a twentieth of a request.
+pub fn sidecar_router() -> Value {
+    with(router(), json!({ "typed_config": { "dynamic_stats": false } }))
+}
+
 /// A route configuration of one virtual host. `keys` are the host's.
 pub fn virtual_host(name: &str, keys: Value) -> Value {
     json!({ "virtual_hosts": [with(json!({ "name": name, "domains": ["*"] }), keys)] })

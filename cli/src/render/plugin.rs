@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::bootstrap::{extension, typed, with};
-use super::listener::router;
+use super::listener::sidecar_router;
 use crate::plan::Plan;
 use crate::settings::variables_in;
 
@@ -11,7 +11,7 @@ use crate::settings::variables_in;
 pub fn gate(plan: &Plan, module: &str) -> Value {
     // Should a VM ever trap, its requests go on to the app. Envoy calls this field deprecated, but its successor fails
     // the requests that are open at that moment. See docs/operations.md.
-    json!([plugin(module, &plan.filter, json!({ "name": "gate", "fail_open": true })), router()])
+    json!([plugin(module, &plan.filter, json!({ "name": "gate", "fail_open": true })), sidecar_router()])
 }
 
 /// A route's `typed_per_filter_config` that takes its requests past the gate.

@@ -41,9 +41,12 @@ pub fn to_app(app: &App, relay: &Relay) -> Vec<Value> {
     let uncovered = |caller| to(caller, &app.cluster_for(caller), None);
     let matching = |headers: &[Value]| any_path(&[&app.only, headers].concat());
     // These ask about this app, so no sibling covers them.
-    let own = |path: Value, only: &[Value], skips_gate: bool| {
+    let own = |kind: &str, path: &str, only: &[Value], skips_gate: bool| {
+        // Envoy looks at a route's headers before its path, so this spares other requests the costly ones.
+        let begins = [json!({ "name": ":path", "string_match": { "prefix": path } })];
         [Caller::Local, Caller::Remote].map(|caller| {
-            let matched = with(matching(&[only, &caller.matchers()].concat()), path.clone());
+            let headers = [&begins, &app.only[..], only, &caller.matchers()].concat();
+            let matched = json!({ kind: path, "headers": headers });
             let keys = json!({ "match": matched, "typed_per_filter_config": skips_gate.then(no_gate) });
             with(with(json!({}), keys), uncovered(caller))
         })
@@ -52,10 +55,10 @@ pub fn to_app(app: &App, relay: &Relay) -> Vec<Value> {
     let stays_under = ["..", "%2e"].map(|dots| with(contains(":path", dots), json!({ "invert_match": true })));
     let mut routes = Vec::new();
     for prefix in &relay.bypass {
-        routes.extend(own(json!({ "prefix": prefix }), &stays_under, relay.bypass_skips_gate));
+        routes.extend(own("prefix", prefix, &stays_under, relay.bypass_skips_gate));
     }
     for path in &relay.own_paths {
-        routes.extend(own(json!({ "prefix": null, "path": path }), &[], false));
+        routes.extend(own("path", path, &[], false));
     }
     // A sibling sent these, and will itself try another if the app has crashed.
     routes.push(with(json!({ "match": matching(&[is_present(RELAYED)]) }), uncovered(Caller::Remote)));

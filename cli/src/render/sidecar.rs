@@ -128,11 +128,14 @@ fn head(plan: &Plan) -> Value {
     // A label on every metric, which tells one service from another.
     let label =
         plan.ports.metrics.and(plan.service.as_ref()).map(|it| json!({ "tag_name": "service", "fixed_value": it }));
+    // By default each thread wakes ten times a second to show that it is alive, which is most of what an idle Envoy does.
+    let seldom = json!({ "miss_timeout": "10s", "megamiss_timeout": "10s" });
     let keys = json!({
         // Envoy polls for endpoints only if it has a name. Any will do.
         "node": relays.then(|| json!({ "id": "sidecar", "cluster": plan.service.as_deref().unwrap_or("sidecar") })),
         "bootstrap_extensions": (relays || has_tunnel).then_some([internal_listeners]),
         "admin": admin(plan),
+        "watchdogs": { "main_thread_watchdog": seldom, "worker_watchdog": seldom },
         "stats_config": label.map(|label| json!({ "stats_tags": [label] })),
     });
     with(with(json!({}), keys), overload_manager(&plan.memory))

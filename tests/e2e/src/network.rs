@@ -93,6 +93,11 @@ impl RemoteMachine {
         std::thread::scope(|scope| scope.spawn(there).join().unwrap())
     }
 
+    /// Runs `ip` there with these arguments.
+    pub fn configure(&self, command: &str) {
+        self.run(|| ip(command));
+    }
+
     /// From now on it answers nothing, and this machine is not told.
     pub fn vanish(&self) {
         self.run(|| ip("address flush dev far"));

@@ -1,35 +1,47 @@
-//! What a user pays against calling the app directly: start-up, memory, latency and processor time.
+//! lameduck beside the proxies that a user would run instead: throughput, processor time, latency, memory and start-up.
 
 use std::net::SocketAddr;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use benches::usage;
 use harness::envoy::Envoy;
-use harness::http::{self, Connection};
+use harness::http::Connection;
 use harness::instance::{Instance, descendants};
+use harness::ports::{free_port, loopback};
 use harness::process::Process;
-use harness::sidecar::Plan;
+use tempfile::TempDir;
 
+use crate::clients;
 use crate::proxy::{Bench, Contender};
 use crate::report::{Samples, Section};
+use crate::start::time_to_serve;
 
 const WORKERS: u32 = 2;
+const CONNECTIONS: u32 = 32;
 /// Between two requests of the one caller.
 const PAUSE: Duration = Duration::from_millis(5);
-/// The requests of one contender in a row.
-const TURN: u32 = 100;
+const TURN: u32 = 200;
+const MEMORY_LIMIT: f64 = 4.9;
 
 struct Started {
     process: Process,
     traffic: SocketAddr,
     seconds: f64,
+    _directory: Option<TempDir>,
+}
+
+#[derive(Default)]
+struct Figures {
+    per_second: Vec<f64>,
+    microseconds: Vec<f64>,
+    latencies: Vec<f64>,
 }
 
 impl Started {
-    fn envoy(plan: Plan) -> Self {
-        let plan = plan.workers(WORKERS);
-        let (envoy, seconds) = time_to_serve(plan.traffic, || Envoy::spawn(&plan.config, &plan.launch));
-        Self { process: envoy.process, traffic: plan.traffic, seconds }
+    fn by(traffic: SocketAddr, start: impl FnOnce() -> Process) -> Self {
+        let (process, seconds) = time_to_serve(traffic, start);
+        Self { process, traffic, seconds, _directory: None }
     }
 
     fn total(&self, figure: fn(u32) -> f64) -> f64 {
@@ -38,64 +50,80 @@ impl Started {
 }
 
 pub fn measure(bench: &Bench) -> Section {
-    let (starts, requests) = bench.full_or_quick((5, 3000), (1, 300));
-    let contenders: [(&str, &dyn Fn() -> Started); 2] =
-        [("Envoy with no filter", &|| Started::envoy(bench.plan(Contender::Bare))), ("`lameduck run`", &|| run(bench))];
-    let mut seconds = [const { Vec::new() }; 2];
-    for _ in 0..starts {
-        seconds.iter_mut().zip(&contenders).for_each(|(seconds, (_, start))| seconds.push(start().seconds));
-    }
-    let seconds = seconds.map(Samples::from_iter);
-
-    let started = contenders.map(|(_, start)| start());
-    let (mut direct, mut through) = (Vec::new(), [const { (Vec::new(), 0.0) }; 2]);
+    let (rounds, requests) = bench.full_or_quick((5, 40_000), (1, 10_000));
+    let contenders: [(&str, fn(&Bench) -> Started); 3] =
+        [("nginx, one worker", nginx), (Contender::Bare.name(), envoy), ("`lameduck run`, with relay", run)];
+    let starts = contenders.map(|(_, start)| (0..rounds).map(|_| start(bench).seconds).collect::<Samples>());
+    let started = contenders.map(|(_, start)| start(bench));
+    let anonymous = started.each_ref().map(|started| started.total(usage::anonymous_mib));
+    let (mut direct, mut figures) = (Vec::new(), <[Figures; 3]>::default());
     // In turns, because the machine's speed drifts by more than the contenders differ.
-    for _ in 0..requests / TURN {
+    for _ in 0..rounds {
         direct.extend(latencies(bench.backend_address()));
-        for (started, (times, processor_seconds)) in started.iter().zip(&mut through) {
-            let before = started.total(usage::processor_seconds);
-            times.extend(latencies(started.traffic));
-            *processor_seconds += started.total(usage::processor_seconds) - before;
+        for (started, figures) in started.iter().zip(&mut figures) {
+            figures.latencies.extend(latencies(started.traffic));
+            let (before, began) = (started.total(usage::processor_seconds), Instant::now());
+            clients::send_expecting("2xx", &format!("http://{}/orders/1234", started.traffic), requests, CONNECTIONS);
+            figures.per_second.push(f64::from(requests) / began.elapsed().as_secs_f64());
+            figures.microseconds.push((started.total(usage::processor_seconds) - before) * 1e6 / f64::from(requests));
         }
     }
-    let anonymous = started.each_ref().map(|started| started.total(usage::anonymous_mib));
-    let mut rows = vec![["The app, called directly".into()].into_iter().chain(quantiles(direct)).collect::<Vec<_>>()];
-    for (index, (times, processor_seconds)) in through.into_iter().enumerate() {
-        let microseconds = processor_seconds * 1e6 / f64::from(requests);
-        let rest = [microseconds, anonymous[index], started[index].total(usage::resident_mib)];
-        let cells = quantiles(times).into_iter().chain(rest.map(|figure| format!("{figure:.0}")));
-        rows.push([contenders[index].0.into()].into_iter().chain(cells).chain([seconds[index].spread(2)]).collect());
-    }
 
+    let direct = Samples::from_iter(direct).median();
+    let rows = figures.into_iter().enumerate().map(|(index, Figures { per_second, microseconds, latencies })| {
+        let [per_second, microseconds, latency] = [per_second, microseconds, latencies].map(Samples::from_iter);
+        let whole =
+            [per_second.median(), microseconds.median(), started[index].total(usage::resident_mib), anonymous[index]];
+        let fine = [latency.median() - direct, starts[index].median()];
+        let cells = whole.map(|it| format!("{it:.0}")).into_iter().chain(fine.map(|it| format!("{it:.2}")));
+        [contenders[index].0.into()].into_iter().chain(cells).collect()
+    });
     let text = format!(
-        "{WORKERS} workers, and one caller that sends {requests} small GETs, {PAUSE:?} apart and {TURN} in a turn. The \
-         processor time includes the periodic work. The start is the median of {starts}, until the first 200, with the app \
-         already up."
+        "Medians of {rounds} rounds. Throughput and processor time are of {requests} small GETs over {CONNECTIONS} \
+         connections, and Envoy has {WORKERS} workers. Anonymous memory is read before that. The added latency is that of one \
+         caller whose requests are {PAUSE:?} apart. The start lasts until the first 200, with the app already up."
     );
-    let head = ["", "p50 in ms", "p99 in ms", "CPU µs a request", "Anonymous MiB", "Resident MiB", "Start in s"];
-    Section::new("Against calling the app directly", &text).table(&head, rows)
+    let head =
+        ["", "Requests/s", "CPU µs a request", "Resident MiB", "Anonymous MiB", "Added latency in ms", "Start in s"];
+    let ratio = anonymous[2] / anonymous[1];
+    Section::new("Beside other proxies", &text).table(&head, rows).target(
+        "Anonymous memory against Envoy with one route, the command included",
+        format!("at most {MEMORY_LIMIT} times"),
+        format!("{ratio:.2} times"),
+        ratio <= MEMORY_LIMIT,
+    )
+}
+
+fn nginx(bench: &Bench) -> Started {
+    let (traffic, directory) = (loopback(free_port()), harness::scratch_directory());
+    let paths =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path .;")).concat();
+    let config = format!(
+        "user root; daemon off; master_process off; pid pid; events {{}}
+         http {{ access_log off; keepalive_requests 1000000; {paths}
+           upstream app {{ server {}; keepalive {CONNECTIONS}; }}
+           server {{ listen {traffic};
+             location / {{ proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection ''; }} }} }}",
+        bench.backend_address()
+    );
+    std::fs::write(directory.path().join("nginx.conf"), config).unwrap();
+    let mut command = Command::new(harness::tool("nginx"));
+    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(directory.path());
+    Started { _directory: Some(directory), ..Started::by(traffic, || Process::start("nginx", command)) }
+}
+
+fn envoy(bench: &Bench) -> Started {
+    let plan = bench.plan(Contender::Bare).workers(WORKERS);
+    let (envoy, seconds) = time_to_serve(plan.traffic, || Envoy::spawn(&plan.config, &plan.launch));
+    Started { process: envoy.process, traffic: plan.traffic, seconds, _directory: None }
 }
 
 fn run(bench: &Bench) -> Started {
     let instance = Instance::registered(bench.registry())
-        .with("LAMEDUCK_SERVICE", unique_service())
+        .with("LAMEDUCK_SERVICE", format!("service-{}", fastrand::u64(..)))
         .with("LAMEDUCK_CONCURRENCY", WORKERS)
         .with("LAMEDUCK_APP_PORT", bench.backend_address().port());
-    let (process, seconds) = time_to_serve(instance.traffic, || instance.start(&["run"]));
-    Started { process, traffic: instance.traffic, seconds }
-}
-
-fn time_to_serve<T>(traffic: SocketAddr, start: impl FnOnce() -> T) -> (T, f64) {
-    let (began, started) = (Instant::now(), start());
-    while !http::answers_ok(&format!("http://{traffic}/")) {
-        assert!(began.elapsed() < Duration::from_secs(120), "it does not serve");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    (started, began.elapsed().as_secs_f64())
-}
-
-fn unique_service() -> String {
-    format!("service-{}", fastrand::u64(..))
+    Started::by(instance.traffic, || instance.start(&["run"]))
 }
 
 /// In ms.
@@ -109,9 +137,4 @@ fn latencies(address: SocketAddr) -> Vec<f64> {
         began.elapsed().as_secs_f64() * 1e3
     };
     (0..TURN).map(time).collect()
-}
-
-fn quantiles(times: Vec<f64>) -> [String; 2] {
-    let times = Samples::from_iter(times);
-    [0.5, 0.99].map(|share| format!("{:.2}", times.quantile(share)))
 }

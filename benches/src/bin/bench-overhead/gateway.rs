@@ -10,6 +10,8 @@ use crate::proxy::Bench;
 use crate::report::{Samples, Section};
 
 const REMOVAL_LIMIT_MS: f64 = 600.0;
+const LARGE_LIMIT_PERCENT: f64 = 50.0;
+const LARGE_LIMIT_MIB: f64 = 900.0;
 
 pub fn removal(bench: &Bench) -> Section {
     let rounds = bench.full_or_quick(15, 3);
@@ -44,4 +46,10 @@ pub fn at_rest(bench: &Bench) -> Section {
     let text = format!("{services} services of one instance on r-nacos, 4 workers and no traffic, over {seconds} s.");
     Section::new("A large gateway", &text)
         .table(&["% of a core", "Anonymous MiB", "Reads a second"], [cost.map(|it| format!("{it:.0}")).to_vec()])
+        .target(
+            &format!("A gateway of {services} services at rest"),
+            format!("{LARGE_LIMIT_PERCENT}% of a core and {LARGE_LIMIT_MIB} MiB"),
+            format!("{percent:.0}% and {:.0} MiB", cost[1]),
+            percent <= LARGE_LIMIT_PERCENT && cost[1] <= LARGE_LIMIT_MIB,
+        )
 }

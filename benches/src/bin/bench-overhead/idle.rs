@@ -8,14 +8,14 @@ use serde_json::json;
 use crate::proxy::{Bench, Contender, Proxy};
 use crate::report::Section;
 
-/// Workers, and the percentage of a core above no filter.
-const LIMITS: [(u32, f64); 2] = [(4, 0.3), (64, 1.0)];
+/// Workers, and the percentage of a core that all of Envoy may take.
+const LIMITS: [(u32, f64); 3] = [(4, 0.6), (32, 1.0), (64, 1.5)];
 
 pub fn measure(bench: &Bench) -> Section {
-    let (settling, seconds) = bench.full_or_quick((10, 40), (3, 10));
+    let (settling, seconds) = bench.full_or_quick((8, 30), (3, 10));
     let percents = LIMITS.map(|(workers, _)| {
         let plan = |contender| bench.plan(contender).workers(workers);
-        let printed = plan(Contender::Default).patch(json!({ "hot_restart": { "cluster": "control" } }));
+        let printed = plan(Contender::Default).patch(json!({ "hot_restart": { "on_demand": null } }));
         let proxies = [
             Proxy::start(Contender::Bare, plan(Contender::Bare)),
             Proxy::start(Contender::NoRelay, plan(Contender::NoRelay)),
@@ -36,11 +36,11 @@ pub fn measure(bench: &Bench) -> Section {
         [workers.to_string()].into_iter().chain(percents.map(|percent| format!("{percent:.2}"))).collect()
     });
     let text = format!("% of a core over {seconds} s, in which lameduck probes the app and calls the registry.");
-    let head = ["Workers", "No filter", "Without relay", "The default", "The default with `hot_restart`"];
+    let head = ["Workers", "One route", "Without relay", "As `run` has it", "As `config` prints it"];
     let mut section = Section::new("Idle", &text).table(&head, rows);
-    for ((workers, limit), [bare, _, ours, _]) in LIMITS.into_iter().zip(percents) {
-        let (what, above) = (format!("Idle, above no filter, {workers} workers"), ours - bare);
-        section = section.target(&what, format!("{limit}% of a core"), format!("{above:.2}%"), above <= limit);
+    for ((workers, limit), [_, _, run, printed]) in LIMITS.into_iter().zip(percents) {
+        let (what, percent) = (format!("Idle, {workers} workers"), run.max(printed));
+        section = section.target(&what, format!("{limit}% of a core"), format!("{percent:.2}%"), percent <= limit);
     }
     section
 }

@@ -14,12 +14,12 @@ use crate::report::{Samples, Section};
 use crate::workload::Workload;
 use crate::{clients, programs};
 
-const LIMITS: [(Contender, f64); 3] =
-    [(Contender::Default, 1.15), (Contender::NoRelay, 1.09), (Contender::Bypass, 1.16)];
+/// Against Envoy with one route, a little above what was last measured. docs/performance.md says what the rest buys.
+const LIMITS: [(Contender, f64); 2] = [(Contender::Default, 1.35), (Contender::NoRelay, 1.25)];
 
 struct Cost {
     per_request: Samples,
-    /// The other threads', among them the leader's, for each request.
+    /// Of those, the ones outside the worker's thread, among them the leader's.
     elsewhere: Samples,
     requests_per_second: Samples,
 }
@@ -42,9 +42,8 @@ pub fn measure(bench: &Bench) -> Section {
     let mut section = Section::new(
         "Instructions per request",
         &format!(
-            "The thread of the one worker, with one connection. The median of {rounds} batches, with the least and the greatest. \
-             Nothing is subtracted. The main thread, which probes and calls the registry, is counted beside it. \
-             If valgrind pauses Envoy for longer than the lease, the worker may take that work over, and its count rises."
+            "All threads, with one worker and one connection. The median of {rounds} batches, with the least and the \
+             greatest. Nothing is subtracted, so the probe and the calls to the registry count too."
         ),
     );
     for &workload in bench.workloads {
@@ -54,14 +53,14 @@ pub fn measure(bench: &Bench) -> Section {
             let [elsewhere, rate] = [elsewhere, requests_per_second].map(|it| format!("{:.0}", it.median()));
             vec![contender.name().into(), per_request.spread(0), ratio, elsewhere, rate]
         });
-        let head = [workload.name(), "Instructions", "Against no filter", "Other threads", "Requests a second"];
+        let head = [workload.name(), "Instructions", "Against one route", "Outside the worker", "Requests a second"];
         section = section.table(&head, rows);
     }
     for (contender, limit) in LIMITS {
         let ratio = ratio(contender, Workload::Small);
         let what = format!("Instructions for a small GET, {}", contender.name());
         section =
-            section.target(&what, format!("at most {limit} times no filter"), format!("{ratio:.3}"), ratio <= limit);
+            section.target(&what, format!("at most {limit} times one route"), format!("{ratio:.3}"), ratio <= limit);
     }
     section
 }
@@ -101,7 +100,7 @@ impl Counted {
             let (seconds, threads) = (began.elapsed().as_secs_f64(), self.take_count());
             let (worker, all) = (*threads.iter().max().unwrap() as f64, threads.iter().sum::<u64>() as f64);
             let requests = f64::from(requests);
-            [worker / requests, (all - worker) / requests, requests / seconds]
+            [all / requests, (all - worker) / requests, requests / seconds]
         };
         let batches: Vec<_> = (0..rounds).map(batch).collect();
         let [per_request, elsewhere, requests_per_second] =

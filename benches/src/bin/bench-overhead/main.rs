@@ -1,4 +1,4 @@
-//! What lameduck costs, beside bare Envoy and other filters. Prints Markdown, and fails if a target is missed.
+//! What lameduck costs, beside nginx and a bare Envoy. Prints Markdown, and fails if a target is missed.
 
 mod calls;
 mod clients;
@@ -11,6 +11,7 @@ mod memory;
 mod programs;
 mod proxy;
 mod report;
+mod start;
 mod throughput;
 mod workers;
 mod workload;
@@ -23,7 +24,7 @@ use workload::Workload;
 
 const USAGE: &str = "usage: bench-overhead [--quick] [--small] [--module FILE.wasm] [PART...]
   PART      size, calls, instructions, memory, throughput, drain, idle, draining, change, refusal, footprint,
-            removal or gateway; by default all
+            start, removal or gateway; by default all
   --quick   short runs, to try the benchmark itself
   --small   only the small GET, which the targets are about
   --module  measure this file in place of dist/lameduck.wasm";
@@ -34,7 +35,7 @@ type Part = (&'static str, fn(&Bench) -> Section);
 /// These count rather than time, so they run side by side.
 const COUNTED: [Part; 4] =
     [("size", size), ("calls", calls::measure), ("instructions", instructions::measure), ("memory", memory::measure)];
-const TIMED: [Part; 9] = [
+const TIMED: [Part; 10] = [
     ("throughput", throughput::measure),
     ("drain", drain::measure),
     ("idle", idle::measure),
@@ -42,6 +43,7 @@ const TIMED: [Part; 9] = [
     ("change", workers::change),
     ("refusal", workers::refusal),
     ("footprint", footprint::measure),
+    ("start", start::measure),
     ("removal", gateway::removal),
     ("gateway", gateway::at_rest),
 ];

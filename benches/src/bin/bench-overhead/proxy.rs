@@ -1,12 +1,12 @@
-//! The contenders, each a variation of the generated configuration, and what stands behind them.
+//! The contenders, and what stands behind them.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use harness::config::EnvoyConfig;
+use harness::config::{EnvoyConfig, find_all};
 use harness::envoy::Envoy;
 use harness::registry::{Kind, Registry, RegistryClient};
 use harness::sidecar::Plan;
@@ -21,27 +21,25 @@ pub const LARGE: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {
-    /// The sidecar without relay, the filter and the control listener. Its routes and clusters stay.
+    /// Envoy with one route and no filter.
     Bare,
-    EmptyFilter,
-    /// The same with only the exports that lameduck has.
-    TrimmedFilter,
-    Lua,
+    /// The generated listener and clusters, without the module.
+    Unfiltered,
     NoRelay,
     Default,
     Bypass,
+    /// One that the SDK builds from no code. It is not among `ALL`.
+    EmptyFilter,
 }
 
 impl Contender {
-    pub const ALL: [Self; 7] =
-        [Self::Bare, Self::EmptyFilter, Self::TrimmedFilter, Self::Lua, Self::NoRelay, Self::Default, Self::Bypass];
+    pub const ALL: [Self; 5] = [Self::Bare, Self::Unfiltered, Self::NoRelay, Self::Default, Self::Bypass];
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Bare => "no filter",
+            Self::Bare => "Envoy with one route",
+            Self::Unfiltered => "lameduck's configuration, without the module",
             Self::EmptyFilter => "empty SDK filter",
-            Self::TrimmedFilter => "empty filter, trimmed as ours is",
-            Self::Lua => "Lua reading `:path`",
             Self::NoRelay => "lameduck without relay",
             Self::Default => "lameduck, the default",
             Self::Bypass => "lameduck without relay, with `bypass`",
@@ -98,7 +96,7 @@ impl Bench {
     fn as_run_has_it(&self, mut plan: Plan) -> Plan {
         plan.config.use_module(self.module.to_str().unwrap());
         let service = format!("service-{}", plan.traffic.port());
-        plan.patch(json!({ "hot_restart": null, "registry": { "service": service } }))
+        plan.patch(json!({ "hot_restart": { "on_demand": true }, "registry": { "service": service } }))
     }
 
     pub fn before_backend(&self, mut plan: Plan) -> Plan {
@@ -108,25 +106,17 @@ impl Bench {
 
     /// A contender with one worker, in front of the fast backend.
     pub fn plan(&self, contender: Contender) -> Plan {
-        let plan = if contender == Contender::Default { self.relay() } else { self.sidecar() };
+        let relays = matches!(contender, Contender::Default | Contender::Unfiltered);
+        let plan = if relays { self.relay() } else { self.sidecar() };
         let mut plan = self.before_backend(plan).workers(1);
         match contender {
             Contender::NoRelay | Contender::Default => {}
             Contender::Bypass => return plan.patch(json!({ "gate": { "bypass": ["/actuator", "/metrics"] } })),
-            Contender::Bare => strip(&mut plan.config),
-            Contender::EmptyFilter | Contender::TrimmedFilter => {
-                let [whole, trimmed] = empty_filters();
+            Contender::Bare => one_route(&mut plan, self.backend_address()),
+            Contender::Unfiltered => strip(&mut plan.config),
+            Contender::EmptyFilter => {
                 plan.config.listeners().truncate(1);
-                plan.config.use_module(if contender == Contender::EmptyFilter { whole } else { trimmed });
-            }
-            Contender::Lua => {
-                strip(&mut plan.config);
-                let code = "function envoy_on_request(request) request:headers():get(':path') end";
-                let filter = json!({ "name": "lua", "typed_config": {
-                    "@type": "type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua",
-                    "default_source_code": { "inline_string": code },
-                }});
-                plan.config.http_filters("traffic").insert(0, filter);
+                plan.config.use_module(&empty_filter());
             }
         }
         plan
@@ -136,24 +126,42 @@ impl Bench {
 fn strip(config: &mut EnvoyConfig) {
     config.listeners().retain(|listener| listener["name"] == "traffic");
     config.http_filters("traffic").retain(|filter| filter["name"] != "lameduck");
+    // Nothing answers its polls now.
+    config.clusters().retain(|cluster| cluster["type"] != "EDS");
+    find_all(&mut config.0, "typed_per_filter_config").into_iter().for_each(|filters| *filters = json!({}));
 }
 
-/// As the SDK builds it, and trimmed.
-fn empty_filters() -> &'static [String; 2] {
-    static MODULES: OnceLock<[String; 2]> = OnceLock::new();
-    MODULES.get_or_init(|| {
-        let (toolchain, target) = (harness::tool("rust"), harness::in_repository("target"));
-        let cargo = |words: &str, files: &[String]| {
-            let mut cargo = Command::new(toolchain.join("cargo"));
-            cargo.env("RUSTC", toolchain.join("rustc")).env("CARGO_TARGET_DIR", &target);
-            programs::run(cargo.current_dir(harness::in_repository("")).args(words.split(' ')).args(files));
-        };
-        let built = target.join("wasm32-unknown-unknown/yardstick");
-        let modules = ["empty_filter", "trimmed"].map(|name| format!("{}/{name}.wasm", built.display()));
-        cargo("build --locked --package empty-filter --target wasm32-unknown-unknown --profile yardstick", &[]);
-        cargo("run --locked --package trim --", &modules);
-        modules
-    })
+/// Everything else is at Envoy's defaults.
+fn one_route(plan: &mut Plan, app: SocketAddr) {
+    let socket = |at: SocketAddr| json!({ "socket_address": { "address": at.ip(), "port_value": at.port() } });
+    let kind = |name: &str| format!("type.googleapis.com/envoy.extensions.filters.{name}");
+    let route = json!({ "match": { "prefix": "/" }, "route": { "cluster": "app" } });
+    let manager = json!({
+        "@type": kind("network.http_connection_manager.v3.HttpConnectionManager"),
+        "stat_prefix": "traffic",
+        "route_config": { "virtual_hosts": [{ "name": "app", "domains": ["*"], "routes": [route] }] },
+        "http_filters": [{ "name": "router", "typed_config": { "@type": kind("http.router.v3.Router") } }],
+    });
+    let chain = json!({ "filters": [{ "name": "http", "typed_config": manager }] });
+    let endpoints = json!([{ "lb_endpoints": [{ "endpoint": { "address": socket(app) } }] }]);
+    let resources = json!({
+        "listeners": [{ "name": "traffic", "address": socket(plan.traffic), "filter_chains": [chain] }],
+        "clusters": [{ "name": "app", "load_assignment": { "cluster_name": "app", "endpoints": endpoints } }],
+    });
+    plan.config.0 = json!({ "admin": plan.config.0["admin"], "static_resources": resources });
+}
+
+fn empty_filter() -> String {
+    let (toolchain, target) = (harness::tool("rust"), harness::in_repository("target"));
+    let mut cargo = Command::new(toolchain.join("cargo"));
+    cargo
+        .env("RUSTC", toolchain.join("rustc"))
+        .env("CARGO_TARGET_DIR", &target)
+        .current_dir(harness::in_repository(""));
+    programs::run(
+        cargo.args("build --locked --package empty-filter --target wasm32-unknown-unknown --release".split(' ')),
+    );
+    format!("{}/wasm32-unknown-unknown/release/empty_filter.wasm", target.display())
 }
 
 /// An Envoy that answers by itself. The test app is slower than the proxy, and would hide every difference.
@@ -218,13 +226,9 @@ impl Proxy {
     pub fn assert_filter_ran(&self) {
         let name = self.contender.name();
         let callbacks = self.callbacks_during(|| _ = http::get(&self.url("/")).expect_status(200));
-        let is_wasm = !matches!(self.contender, Contender::Bare | Contender::Lua);
+        let is_wasm = !matches!(self.contender, Contender::Bare | Contender::Unfiltered);
         assert_eq!(callbacks.iter().any(|callback| callback == "request_headers"), is_wasm, "{name}: {callbacks:?}");
         assert!(!self.envoy.has_trapped(), "{name} has trapped");
-        if self.contender == Contender::Lua {
-            assert!(self.envoy.stat("http.traffic.lua.executions") > 0, "the Lua filter did not run");
-            assert_eq!(self.envoy.stat("http.traffic.lua.errors"), 0);
-        }
     }
 
     /// In any other phase, requests take another path through the module.

@@ -14,7 +14,7 @@ pub fn measure(bench: &Bench) -> Section {
         &format!(
             "One worker and {CONNECTIONS} requests at a time, from wrk, or from h2load for HTTP/2. The median of \
              {rounds} rounds, with the least and the greatest. In a round each contender runs for {seconds} s, and \
-             is compared with no filter in that round. The client and the backend share the machine with the proxy."
+             is compared with one route in that round. The client and the backend share the machine with the proxy."
         ),
     );
     for &workload in bench.workloads {
@@ -36,7 +36,7 @@ pub fn measure(bench: &Bench) -> Section {
                 of(|(own, _)| own.p99_ms).spread(2),
             ]
         });
-        section = section.table(&[workload.name(), "Requests a second", "Against no filter", "p99 in ms"], rows);
+        section = section.table(&[workload.name(), "Requests a second", "Against one route", "p99 in ms"], rows);
     }
     for proxy in &proxies {
         proxy.assert_kept_serving();

@@ -5,14 +5,15 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::Write;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::ws::WebSocketUpgrade;
-use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::extract::{ConnectInfo, DefaultBodyLimit, Path, Query, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{any, get, post};
 use axum::serve::ListenerExt;
 use futures_util::{TryStreamExt, stream};
@@ -142,7 +143,7 @@ async fn behind_proxy(headers: HeaderMap) -> StatusCode {
 async fn main() -> std::io::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [address, ledger] = arguments.as_slice() else { panic!("usage: test-app ADDRESS LEDGER") };
-    let address: std::net::SocketAddr = address.parse().expect("ADDRESS is an IP address and a port");
+    let address: SocketAddr = address.parse().expect("ADDRESS is an IP address and a port");
     let socket = if address.is_ipv4() { tokio::net::TcpSocket::new_v4() } else { tokio::net::TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
@@ -164,6 +165,8 @@ async fn main() -> std::io::Result<()> {
         .route("/echo.Echo/Say", post(grpc_echo))
         .route("/actuator/health", get(health))
         .route("/behind-proxy", get(behind_proxy))
+        .route("/peer", get(async |ConnectInfo(peer): ConnectInfo<SocketAddr>| peer.ip().to_canonical().to_string()))
+        .route("/moved", get(async || Redirect::temporary("http://elsewhere.invalid/")))
         .route("/alive", get(liveness))
         .route("/test/fail-liveness", post(async |service: Shared| service.is_alive.store(false, SeqCst)))
         .route("/test/healthy", post(async |service: Shared| service.is_healthy.store(true, SeqCst)))
@@ -173,6 +176,7 @@ async fn main() -> std::io::Result<()> {
         .fallback(async |service: Shared| (StatusCode::NOT_FOUND, [("x-app", service.port.to_string())]))
         .layer(DefaultBodyLimit::disable())
         .with_state(&*Box::leak(Box::new(service)));
+    let routes = routes.into_make_service_with_connect_info::<SocketAddr>();
     // A long backlog, because thousands of stalled requests may be released at once.
     axum::serve(socket.listen(4096)?.tap_io(|socket| _ = socket.set_nodelay(true)), routes).await
 }

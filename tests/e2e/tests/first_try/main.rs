@@ -1,6 +1,7 @@
 //! `lameduck run` as a newcomer uses it: with its default settings, each time on a private network with a second machine.
 
 mod callers;
+mod capture;
 mod finding;
 mod logs;
 mod neighbours;

@@ -57,7 +57,9 @@ fn the_app_can_see_the_callers_real_address() {
             scene.network.configure(rule);
         }
         let _run = scene.run(&run);
-        assert_eq!(peer_in(scene.get_from_afar(GATE, "/")), REMOTE_MACHINE);
+        let claim = [("x-forwarded-for", "10.1.1.1"), ("x-lameduck-relay", "10.1.1.1")];
+        let reply = scene.remote.run(|| http::send("GET", &format!("http://{GATE}/"), &claim, &[]));
+        assert_eq!(peer_in(reply.unwrap()), REMOTE_MACHINE);
         assert_eq!(peer_in(http::get("http://127.0.0.1:8080/")), IpAddr::from(Ipv4Addr::LOCALHOST));
     });
 }
