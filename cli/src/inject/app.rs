@@ -44,8 +44,7 @@ impl App {
                 (port.with_context(|| format!("{}: takes the number or the name of a port", settings.app_port))?, None)
             }
             None => {
-                // Only a registry's callers would notice which one it is.
-                let port = main_port(ports, among, gates_all && !settings.registry.is_set())?;
+                let port = main_port(ports, among, gates_all, settings.registry.is_set())?;
                 (port, Some(ports.protocol(port)))
             }
         };
@@ -95,18 +94,22 @@ pub fn allow_self_registration(workload: &mut Workload) {
     }
 }
 
-fn main_port(ports: &PodPorts, containers: &[Container], may_guess: bool) -> Result<u16> {
+fn main_port(ports: &PodPorts, containers: &[Container], gates_all: bool, is_registered: bool) -> Result<u16> {
     let mut all = Some(ports.for_callers()).filter(|it| !it.is_empty()).unwrap_or_else(|| ports.dialled());
     let is_theirs = |port: &u16| containers.iter().any(|container| container.uses(*port));
     if all.iter().any(is_theirs) {
         all.retain(is_theirs);
+    } else if !gates_all && !ports.declared().is_empty() {
+        // The app has moved, and the Services lead to the gate.
+        all = ports.declared();
     }
     let mut likeliest = ports.likeliest(all);
     likeliest.sort_by_key(|port| (ports.protocol(*port) != Protocol::Http, !ports.has_readiness_probe(*port)));
     match likeliest[..] {
         [] => bail!("it declares no port; give the one that callers dial {NAME_A_PORT}"),
         [port] => Ok(port),
-        [port, ..] if may_guess => Ok(port),
+        // Only a registry's callers would notice which one it is.
+        [port, ..] if gates_all && !is_registered => Ok(port),
         _ => bail!("callers may dial any of the ports {likeliest:?}; give one {NAME_A_PORT}"),
     }
 }

@@ -78,6 +78,7 @@ pub fn reasons_to_skip(ports: &PodPorts, may_be_called: bool) -> Vec<String> {
         () if ports.dialled().is_empty() => Some("it has no TCP port"),
         () if !ports.has_service() && !may_be_called => Some("no Service in the input leads to it"),
         () if ports.for_callers().is_empty() => Some("its ports are for its metrics or its peers"),
+        () if ports.are_placeholders() => Some("only a headless Service names its port, and no container does"),
         () => None,
     };
     store.into_iter().chain(callers.map(String::from)).collect()

@@ -126,8 +126,8 @@ fn inject_into(
     let mut workload = Workload::new(&inventory.objects[index])?;
     let settings = settings::read(&workload, &arguments.flags, arguments.image.as_deref())?;
     let is_meshed = arguments.mesh.istio;
-    // One that was injected without capture has Services and policies that count on that.
-    let captures = !is_meshed && !arguments.no_capture && workload.record.ports.is_empty();
+    // Services and policies count on the gate's port, if that was named or the pod was injected without capture.
+    let captures = !is_meshed && !arguments.no_capture && !settings.port.is_set() && workload.record.ports.is_empty();
     let mut obstacles = if is_meshed { istio::obstacles(&workload) } else { obstacles::of_pod(&workload, inventory) };
     if choice == Choice::AmongOthers || (choice == Choice::Only && !settings.app_port.is_set()) {
         let services = inventory.services(workload.namespace.as_deref(), &workload.pod)?;

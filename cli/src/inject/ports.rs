@@ -74,9 +74,11 @@ impl<'a> PodPorts<'a> {
 
     /// Those that Services lead to, or else those that the containers declare. Each once, in the manifest's order.
     pub fn dialled(&self) -> Vec<u16> {
-        let (served, declared) = (self.served.iter().map(|it| it.0), self.declared.iter().map(|it| it.0));
-        let all: Vec<_> = if self.has_service() { served.collect() } else { declared.collect() };
-        all.iter().enumerate().filter(|(index, port)| !all[..*index].contains(port)).map(|(_, port)| *port).collect()
+        if self.has_service() { distinct(self.served.iter().map(|it| it.0).collect()) } else { self.declared() }
+    }
+
+    pub fn declared(&self) -> Vec<u16> {
+        distinct(self.declared.iter().map(|it| it.0).collect())
     }
 
     /// Of those, the ones for the service's callers.
@@ -87,13 +89,28 @@ impl<'a> PodPorts<'a> {
     /// For this pod's figures, or for its peers, which may have to reach it before it can become ready.
     fn is_own(&self, port: u16) -> bool {
         let is_own = |entry: &Port| words(entry).any(|word| OWN_WORDS.contains(&word));
-        let is_for_peers = self.served.iter().any(|it| it.0 == port && it.2.spec.publish_not_ready_addresses);
+        let is_for_peers = self.has_service() && self.is_called_early(port).all(|is_early| is_early);
         let mut named = self.entries(port).filter(|entry| entry.name.is_some()).peekable();
         is_for_peers || (named.peek().is_some() && named.all(is_own))
     }
 
+    /// For each Service that leads to it, whether that does so before the pod is ready.
+    pub fn is_called_early(&self, port: u16) -> impl Iterator<Item = bool> {
+        self.served.iter().filter(move |it| it.0 == port).map(|it| it.2.spec.publish_not_ready_addresses)
+    }
+
+    /// A headless Service needs a port, so one that is only there for its DNS name often has one that nothing listens on.
+    pub fn are_placeholders(&self) -> bool {
+        let is_used = |port| self.pod.spec.containers.iter().any(|container| container.uses(port));
+        self.has_service() && self.served.iter().all(|(port, _, service)| service.is_headless() && !is_used(*port))
+    }
+
     /// The database or broker that has one of its ports, unless that port is known to be a web server's.
     pub fn store(&self) -> Option<(u16, &'static str)> {
+        // Without a Service, it may be that of a database's proxy beside the app.
+        if !self.has_service() && self.for_callers().iter().any(|port| self.protocol(*port) == Protocol::Http) {
+            return None;
+        }
         let dialled = self.dialled();
         STORES.into_iter().find(|(port, _)| dialled.contains(port) && self.protocol(*port) == Protocol::Tcp)
     }
@@ -135,6 +152,10 @@ impl<'a> PodPorts<'a> {
         }
         schemes
     }
+}
+
+fn distinct(all: Vec<u16>) -> Vec<u16> {
+    all.iter().enumerate().filter(|(index, port)| !all[..*index].contains(port)).map(|(_, port)| *port).collect()
 }
 
 fn words(entry: &Port) -> impl Iterator<Item = &str> {

@@ -81,6 +81,11 @@ fn gate_all(ports: &PodPorts, app: &App, settings: &mut Settings, workload: &mut
         further.extend(ports.for_callers().into_iter().map(|port| (None, port, ports.protocol(port))));
         guessed.extend(further.iter().filter(|it| it.1 != app.port && it.2 == Protocol::Tcp).map(|it| it.1));
     }
+    let gated = further.iter().map(|it| it.1).chain([app.port]);
+    if gated.flat_map(|port| ports.is_called_early(port)).any(|is_early| is_early) {
+        // Its peers may have to reach it before it can become ready.
+        settings.gate.set_default(json!({ "starting": "pass", "unready": "pass" }));
+    }
     let mut taken = ports.dialled();
     taken.extend(settings.port.get(&environment)?.into_iter().chain(further.iter().filter_map(|it| it.0)));
     let mut written = Vec::new();

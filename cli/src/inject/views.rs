@@ -232,7 +232,8 @@ impl Pod {
 
     /// The port that one of a Service's ports leads to.
     pub fn target(&self, port: &Port) -> Option<u16> {
-        let target = port.target_port.as_ref().or(port.port.as_ref()).filter(|_| port.is_tcp())?;
+        let target = port.target_port.as_ref().filter(|target| **target != PortRef::Number(0));
+        let target = target.or(port.port.as_ref()).filter(|_| port.is_tcp())?;
         self.spec.containers.iter().find_map(|container| container.number_of(target))
     }
 }

@@ -64,7 +64,7 @@ pub struct Snapshot {
 pub struct Supervisor {
     instance: Instance,
     task: Task,
-    /// Orders that came while an app was starting, and when. Their clients may know before we do that it is callable.
+    /// Orders that came while Envoy or an app was starting, and when. Their clients may know before we do that it is callable.
     postponed: Vec<(Client, Order, Millis)>,
     stop_asked_at: Option<Millis>,
     now: Millis,
@@ -109,7 +109,8 @@ impl Supervisor {
         self.begin_stop_if_asked(&mut step);
         self.advance_tasks(&mut step);
         for (client, order, came_at) in std::mem::take(&mut self.postponed) {
-            if self.is_starting_unasked() && self.instance.proxy.may_have_news_since(came_at) {
+            let awaits_news = self.is_starting_unasked() && self.instance.proxy.may_have_news_since(came_at);
+            if awaits_news || matches!(self.task, Task::Boot(_)) {
                 self.postponed.push((client, order, came_at));
             } else {
                 self.obey(Some(client), order, &mut step);
@@ -138,7 +139,8 @@ impl Supervisor {
                 });
                 self.stop_asked_at = Some(step.now);
             }
-            (Event::Order(Some(client), order @ (Order::Deploy { .. } | Order::Reload)), Task::Start(_)) => {
+            (Event::Order(Some(client), order), Task::Boot(_))
+            | (Event::Order(Some(client), order @ (Order::Deploy { .. } | Order::Reload)), Task::Start(_)) => {
                 self.postponed.push((client, order, step.now));
             }
             (Event::Order(client, order), _) => self.obey(client, order, step),

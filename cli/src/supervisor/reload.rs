@@ -106,6 +106,11 @@ impl Reload {
             Stage::Ending(_) if self.has_other_proxy || old_proxy.is_some() => {}
             Stage::Ending(report) => {
                 match self.is_promoted && !has_lost_proxy {
+                    // The new program would take the app for a running one.
+                    true if instance.serving_app().exit_code.is_some() => {
+                        let cause = "Envoy was reloaded, but the app has ended meanwhile, so the old lameduck stays";
+                        step.conclude([self.client], &Report::Failed(cause.into()));
+                    }
                     true => step.act(Action::Reexec(self.client, report.clone())),
                     false => step.conclude([self.client], report),
                 }

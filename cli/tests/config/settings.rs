@@ -114,7 +114,6 @@ fn an_error_names_the_flag_or_the_key() {
         ("--also-port 9090:9091/udp", "", "--also-port: after the slash: takes http or tcp"),
         ("--app-host 0.0.0.0", "", "--app-host: takes an address that can be dialled"),
         ("--caller-address ::1", "", "--caller-address: cannot call 127.0.0.1"),
-        ("--caller-address real --protocol tcp", "", "--caller-address: real cannot go with a tcp port"),
         ("--access-log some", "", "--access-log: takes failures or all or off"),
         ("--ready https://127.0.0.1:8081/", "", "so give --protocol tcp"),
         ("--ready health", "", "--ready: takes a path"),

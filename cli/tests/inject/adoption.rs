@@ -9,10 +9,6 @@ fn with_variables(variables: &[(&str, &str)]) -> Value {
     deployment_of(json!({ "env": entries }))
 }
 
-fn named(name: &str, object: Value) -> Value {
-    with(object, json!({ "metadata": { "name": name } }))
-}
-
 fn http_service() -> Value {
     service(json!([{ "port": 80, "targetPort": "http" }]))
 }
@@ -90,8 +86,8 @@ fn the_pod_keeps_its_limits_and_its_class() {
 }
 
 #[test]
-fn the_sidecar_names_a_user_only_in_a_pod_of_root() {
-    let user = |pod: Value| sidecar(&injected(IMAGE, &[deployment(pod)])[0])["securityContext"]["runAsUser"].clone();
+fn without_capture_the_sidecar_names_a_user_only_in_a_pod_of_root() {
+    let user = |pod: Value| sidecar(&injected(BY_NAME, &[deployment(pod)])[0])["securityContext"]["runAsUser"].clone();
     assert_eq!(user(json!({})), Value::Null);
     assert_eq!(user(json!({ "securityContext": { "runAsUser": 0 } })), 65532);
 }
@@ -138,7 +134,7 @@ fn a_policy_that_blocks_relay_gets_a_warning_with_a_rule_that_ends_it() {
 #[test]
 fn without_a_registry_an_ending_pod_outlasts_a_load_balancers_list() {
     let drain = |flags: &str, workload: Value| setting(&injected(flags, &[workload, http_service()])[0], "drain");
-    assert_eq!(drain(IMAGE, plain()), json!({ "linger": "30s" }));
+    assert_eq!(drain(IMAGE, plain()), json!({ "min_wait": "30s", "linger": "30s" }));
     assert_eq!(drain(IMAGE, with(plain(), json!({ "kind": "StatefulSet" }))), json!({ "min_wait": "30s" }));
     assert_eq!(drain(NACOS, plain()), Value::Null);
 }
@@ -161,13 +157,39 @@ fn the_probe_must_pass_for_as_long_as_the_kubelets() {
 }
 
 #[test]
+fn the_gate_waits_for_the_kubelets_delays_and_its_startup_probe() {
+    let readiness = |startup: Value| {
+        let probes = json!({ "readinessProbe": { "initialDelaySeconds": 5 }, "startupProbe": startup });
+        setting(&injected(IMAGE, &[deployment_of(probes)])[0], "readiness")
+    };
+    let own = readiness(json!({ "httpGet": { "port": 9000, "path": "/up" }, "initialDelaySeconds": 20 }));
+    assert_eq!(own["initial_delay"], "20s");
+    assert_eq!(own["startup"], json!({ "url": "http://127.0.0.1:9000/up", "status_only": true }));
+    let same = readiness(json!({ "httpGet": { "port": 8080, "path": "/ready" } }));
+    assert_eq!((&same["initial_delay"], &same["startup"]), (&json!("5s"), &Value::Null));
+}
+
+#[test]
+fn a_probe_that_runs_a_command_tells_the_sidecar() {
+    let input =
+        deployment_of(json!({ "readinessProbe": { "httpGet": null, "exec": { "command": ["test", "-f", "$(A)"] } } }));
+    let output = &injected(IMAGE, &[input])[0];
+    let command = ["/.lameduck/lameduck", "hook", "probe", "--control-port=9902", "--", "test", "-f", "$(A)"];
+    assert_eq!(spec(output)["containers"][0]["readinessProbe"]["exec"]["command"], json!(command));
+    assert_eq!(
+        (setting(output, "ready"), setting(output, "readiness")),
+        (json!("tcp"), json!({ "manual_start": true }))
+    );
+}
+
+#[test]
 fn every_workload_that_is_refused_is_named() {
     let input = ["a", "b"].map(|name| named(name, deployment(json!({ "hostNetwork": true }))));
     for name in ["a", "b"] {
         assert_refused(
             &format!("{IMAGE} --workload a --workload b"),
             &input,
-            &format!("Deployment {name}: with hostNetwork"),
+            &format!("Deployment {name}: refused: with hostNetwork"),
         );
     }
 }

@@ -21,7 +21,7 @@ fn the_shipped_manifest_is_its_output() {
     let output = run("envoy/settings/kubernetes.yaml", "");
     let shipped = std::fs::read(repository().join("envoy/kubernetes/deployment.yaml")).unwrap();
     assert!(output.stdout == shipped, "envoy/kubernetes/deployment.yaml is out of date: run make configs");
-    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "lameduck: Deployment orders: gates 8080/http, with relay\n");
 }
 
 #[test]
@@ -99,21 +99,40 @@ fn bad_input_is_named_but_not_quoted() {
 }
 
 #[test]
-fn of_several_workloads_only_the_chosen_get_lameduck() {
-    let database = with(plain(), json!({ "kind": "StatefulSet", "metadata": { "name": "db" } }));
-    let job = with(plain(), json!({ "kind": "Job", "metadata": { "name": "migrate" } }));
-    let chosen = |flags: &str, objects: &[_]| {
-        let output = injected(&format!("{IMAGE} {flags}"), objects);
-        output.iter().map(|object| !sidecar(object).is_null()).collect::<Vec<_>>()
-    };
-    assert_refused(IMAGE, &[plain(), database.clone()], "several workloads: orders, db; give --workload");
-    assert_eq!(chosen("--workload db", &[plain(), database.clone()]), [false, true]);
-    assert_eq!(
-        chosen("", &[annotated(plain(), json!({ "lameduck/inject": "true" })), database.clone()]),
-        [true, false]
-    );
-    assert_eq!(
-        chosen("", &[plain(), annotated(database, json!({ "lameduck/inject": false })), job]),
-        [true, false, false]
-    );
+fn a_changed_document_keeps_its_comments() {
+    let input = "\
+# Top
+kind: Deployment # trailing
+metadata: { name: orders }
+spec:
+  # Why two
+  replicas: 2
+  template:
+    spec:
+      containers:
+        # The app
+        - name: web
+          image: orders:1 # {\"$imagepolicy\": \"flux\"}
+          args:
+            - |
+              # no comment
+              run
+            # The flag
+            - --fast
+          ports: [{ name: http, containerPort: 8080 }]
+# Last
+";
+    let (output, _) = injected_text(IMAGE, input);
+    let text = output.lines().map(str::trim).collect::<Vec<_>>().join("\n");
+    for kept in [
+        "# Top\nkind: Deployment # trailing\n",
+        "# Why two\nreplicas: 2",
+        "# The app\n- name: web",
+        "image: orders:1 # {\"$imagepolicy\"",
+        "# The flag\n- --fast",
+        "# Last",
+    ] {
+        assert!(text.contains(kept), "{kept} in {output}");
+    }
+    assert_eq!(spec(&parse(&output)[0])["containers"][0]["args"][0], "# no comment\nrun\n");
 }

@@ -65,3 +65,59 @@ fn fields_that_inject_does_not_know_survive() {
         assert_eq!(holder["fromTheFuture"], new["fromTheFuture"]);
     }
 }
+
+#[test]
+fn one_run_takes_every_server_and_says_why_it_skips_the_rest() {
+    let workload = |name: &str, kind: &str, app: Value, pod: Value| {
+        let labels = json!({ "spec": { "template": { "metadata": { "labels": { "app": name } }, "spec": pod } } });
+        named(
+            name,
+            with(with(deployment_of(with(json!({ "readinessProbe": null }), app)), labels), json!({ "kind": kind })),
+        )
+    };
+    let bare = |name, kind, ports: Value| {
+        let mut workload = workload(name, kind, json!({ "ports": ports }), json!({}));
+        workload["spec"]["template"]["spec"]["containers"][0].as_object_mut().unwrap().shift_remove("readinessProbe");
+        workload
+    };
+    let to = |name: &str, port: Value| with(service(json!([port])), json!({ "spec": { "selector": { "app": name } } }));
+    let input = [
+        plain(),
+        bare("db", "StatefulSet", json!([{ "containerPort": 5432 }])),
+        bare("mailer", "Deployment", json!([])),
+        bare("indexer", "Deployment", json!([{ "name": "metrics", "containerPort": 9100 }])),
+        bare("migrate", "Job", json!([])),
+        workload("agent", "DaemonSet", json!({}), json!({ "hostNetwork": true })),
+        service(json!([{ "port": 8080 }])),
+        with(to("mailer", json!({ "port": 55555 })), json!({ "spec": { "clusterIP": "None" } })),
+        to("db", json!({ "port": 5432 })),
+        to("indexer", json!({ "port": 9100 })),
+    ];
+    assert_eq!(injected(IMAGE, &input)[1..], input[1..]);
+    let report = report(IMAGE, &input);
+    for line in [
+        "Deployment orders: gates 8080/http, with relay",
+        "StatefulSet db: skipped: port 5432 is that of PostgreSQL",
+        "Deployment mailer: skipped: only a headless Service",
+        "Deployment indexer: skipped: its ports are for its metrics",
+        "Job migrate: skipped: nothing takes over",
+        "DaemonSet agent: skipped: no Service in the input leads to it; with hostNetwork",
+    ] {
+        assert!(report.contains(line), "{report}");
+    }
+    assert_eq!(injected(IMAGE, &input[1..2]), input[1..2]);
+    assert_eq!(setting(&injected(&format!("{IMAGE} --workload db"), &input)[1], "protocol"), "tcp");
+}
+
+#[test]
+fn annotations_and_flags_narrow_the_choice() {
+    let chosen = |flags: &str, first: Value| {
+        let input = [annotated(plain(), first), named("other", plain()), service(json!([{ "port": 8080 }]))];
+        injected(&format!("{IMAGE} {flags}"), &input)[..2].iter().map(|it| !sidecar(it).is_null()).collect::<Vec<_>>()
+    };
+    let wanted = json!({ "lameduck/drain.timeout": "1m" });
+    assert_eq!(chosen("", json!({})), [true, true]);
+    assert_eq!(chosen("--workload other", json!({})), [false, true]);
+    assert_eq!((chosen("", wanted.clone()), chosen("--all", wanted)), (vec![true, false], vec![true, true]));
+    assert_eq!(chosen("", json!({ "lameduck/inject": false })), [false, true]);
+}

@@ -61,7 +61,10 @@ fn the_shipped_manifest_is_its_output() {
     let shipped = std::fs::read_to_string(repository().join("envoy/istio/deployment.yaml")).unwrap();
     assert!(output.stdout == shipped.as_bytes(), "envoy/istio/deployment.yaml is out of date: run make configs");
     let warnings = String::from_utf8_lossy(&output.stderr);
-    assert!(warnings.lines().count() == 1 && warnings.contains("give the pod imagePullSecrets"), "{warnings}");
+    assert!(
+        warnings.matches("warning").count() == 1 && warnings.contains("give the pod imagePullSecrets"),
+        "{warnings}"
+    );
     assert_eq!(gate(&parse(&shipped))["registry"]["port"], 8080);
     assert!(!shipped.contains("sleep"));
 }

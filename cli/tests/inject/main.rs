@@ -1,13 +1,15 @@
 //! `lameduck inject`, as a user calls it. `make test-cluster` runs its output.
 
 mod adoption;
+mod by_name;
+mod capture;
 mod documents;
 mod fleet;
 mod istio;
 mod pod;
 mod refusals;
 mod released;
-mod services;
+mod removal;
 mod settings;
 mod support;
 mod variables;

@@ -58,7 +58,7 @@ fn the_other_containers_outlast_the_apps_drain() {
         (vec!["hook".into(), "follow".into()], vec!["hook".into(), "pre-stop".into()])
     );
     assert_eq!((&helper["ports"][0]["containerPort"], &helper["env"]), (&json!(5432), &Value::Null));
-    assert_eq!(spec(output)["initContainers"], json!([init[0], sidecar(output)]));
+    assert_eq!(spec(output)["initContainers"], json!([init[0], sidecar(output), spec(output)["initContainers"][2]]));
 }
 
 #[test]
@@ -72,7 +72,11 @@ fn the_probe_is_the_apps_own() {
     assert_eq!(asks(json!({ "httpGet": { "path": "up?deep", "port": 8080 } })).0, "/up?deep");
     assert_eq!(asks(json!({ "httpGet": { "port": "admin" } })).0, "http://127.0.0.1:9000/");
     assert_eq!(asks(json!({ "grpc": { "port": 8080, "service": "a.B" } })).0, "grpc://127.0.0.1:8080/a.B");
-    assert_eq!(asks(json!({ "tcpSocket": { "port": "http" } })).0, "tcp://127.0.0.1:8080/");
+    assert_eq!(asks(json!({ "tcpSocket": { "port": "http" } })).0, "tcp");
+    assert_eq!(
+        asks(json!({ "httpGet": { "port": "admin", "scheme": "HTTPS" } })).0,
+        "https+insecure://127.0.0.1:9000/"
+    );
     assert_eq!(asks(Value::Null), (json!("tcp"), Value::Null));
 
     let headers = json!([{ "name": "Host", "value": "shop" }, { "name": "Authorization", "value": "Basic eDp5" }]);

@@ -15,15 +15,18 @@ fn each_refusal_names_the_workload_and_the_reason() {
     let noted = |key: &str, value: &str| annotated(plain(), json!({ format!("lameduck/{key}"): value }));
     let taken = json!([{ "name": "http", "containerPort": 8080 }, { "containerPort": 9903 }]);
     for (workload, reason) in [
-        (deployment(json!({ "hostNetwork": true })), "Deployment orders: with hostNetwork"),
-        (with(plain(), json!({ "kind": "Job" })), "Job orders: nothing takes over a Job's requests"),
-        (probed(json!({ "exec": { "command": ["true"] } })), "runs a command, which the sidecar cannot; give a path"),
-        (probed(json!({ "httpGet": { "port": 8080, "scheme": "HTTPS" } })), "port 8080 speaks TLS"),
+        (deployment(json!({ "hostNetwork": true })), "Deployment orders: refused: with hostNetwork"),
+        (
+            with(noted("inject", "true"), json!({ "kind": "Job" })),
+            "Job orders: refused: nothing takes over a Job's requests",
+        ),
         (probed(json!({ "httpGet": { "port": "admin" } })), "readinessProbe: the container has no such port"),
-        (listening(json!([])), "it declares no port"),
-        (listening(json!([{ "containerPort": 1 }, { "containerPort": 2 }])), "any of the ports [1, 2]"),
-        (listening(json!([{ "name": "postgres", "containerPort": 5432 }])), "shows that port 5432 speaks HTTP"),
-        (listening(taken), "has port 9903; give the sidecar another as lameduck/metrics-port"),
+        (annotated(listening(json!([])), json!({ "lameduck/inject": "true" })), "it declares no port"),
+        (noted("metrics-port", "8080"), "lameduck/metrics-port: 8080 is taken"),
+        (
+            annotated(listening(taken), json!({ "lameduck/metrics-port": "9903" })),
+            "has port 9903; give the sidecar another",
+        ),
         (
             deployment_of(json!({ "lifecycle": { "preStop": { "tcpSocket": { "port": 1 } } } })),
             "lifecycle.preStop: takes",
@@ -38,6 +41,14 @@ fn each_refusal_names_the_workload_and_the_reason() {
     ] {
         assert_refused(IMAGE, &[workload], reason);
     }
+    assert_refused(
+        NACOS,
+        &[listening(json!([{ "containerPort": 1 }, { "containerPort": 2 }]))],
+        "any of the ports [1, 2]",
+    );
+    assert_refused(BY_NAME, &[listening(json!([{ "containerPort": 7000 }]))], "shows that port 7000 speaks HTTP");
+    let both = deployment(json!({ "hostNetwork": true, "os": { "name": "windows" } }));
+    assert_refused("", &[both], "drain it; and the sidecar runs only on Linux; and --image: is needed");
     assert_refused("", &[plain()], "--image: is needed");
     assert_refused("--workload oders", &[plain()], "no workload oders");
 }

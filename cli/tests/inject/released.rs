@@ -11,6 +11,8 @@ fn injecting_them_again_gives_what_the_original_would() {
         ("--istio -n shop --registry nacos://nacos", include_str!("../released/istio.yaml")),
     ] {
         let flags = format!("--image sidecar:2 {flags}");
-        assert_eq!(parse(&injected_text(&flags, released).0), injected(&flags, &original), "{flags}");
+        let as_then = if flags.contains("--istio") { flags.clone() } else { format!("{flags} --no-capture") };
+        assert_eq!(parse(&injected_text(&flags, released).0), injected(&as_then, &original), "{flags}");
+        assert_eq!(uninjected(&parse(released)), uninjected(&injected(&as_then, &original)), "{flags}");
     }
 }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub const IMAGE: &str = "--image sidecar:1";
+pub const BY_NAME: &str = "--image sidecar:1 --no-capture";
 pub const NACOS: &str = "--image sidecar:1 --registry nacos://nacos";
 
 pub fn repository() -> &'static Path {
@@ -15,15 +16,26 @@ pub fn repository() -> &'static Path {
 }
 
 pub fn run(flags: &str, input: impl AsRef<[u8]>) -> Output {
+    lameduck(&format!("inject {flags}"), input)
+}
+
+#[track_caller]
+pub fn uninjected(objects: &[Value]) -> Vec<Value> {
+    let output = lameduck("uninject", stream(objects));
+    assert!(output.status.success(), "{output:?}");
+    parse(&String::from_utf8(output.stdout).unwrap())
+}
+
+fn lameduck(words: &str, input: impl AsRef<[u8]>) -> Output {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(input.as_ref()).unwrap();
     file.rewind().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_lameduck"));
-    command.env_clear().arg("inject").args(flags.split_whitespace());
+    command.env_clear().args(words.split_whitespace());
     command.current_dir(repository()).stdin(file).output().unwrap()
 }
 
-/// The output and the warnings. It also checks that a second run changes nothing.
+/// The output and the report. It also checks that a second run changes nothing.
 #[track_caller]
 pub fn injected_text(flags: &str, input: &str) -> (String, String) {
     let [first, second] = {
@@ -45,8 +57,13 @@ pub fn injected(flags: &str, objects: &[Value]) -> Vec<Value> {
 }
 
 #[track_caller]
-pub fn warnings(flags: &str, objects: &[Value]) -> String {
+pub fn report(flags: &str, objects: &[Value]) -> String {
     injected_text(flags, &stream(objects)).1
+}
+
+#[track_caller]
+pub fn warnings(flags: &str, objects: &[Value]) -> String {
+    report(flags, objects).split_inclusive('\n').filter(|line| line.contains("warning: ")).collect()
 }
 
 #[track_caller]
@@ -103,6 +120,10 @@ pub fn annotated(object: Value, annotations: Value) -> Value {
 pub fn service(ports: Value) -> Value {
     let spec = json!({ "selector": { "app": "orders" }, "ports": ports });
     json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": "orders" }, "spec": spec })
+}
+
+pub fn named(name: &str, object: Value) -> Value {
+    with(object, json!({ "metadata": { "name": name } }))
 }
 
 pub fn spec(workload: &Value) -> &Value {

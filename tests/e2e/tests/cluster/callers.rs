@@ -94,6 +94,13 @@ impl Tally {
         self.callers.iter().map(|(_, outcomes)| outcomes.failures().len()).sum()
     }
 
+    /// Pods that do not close their connections before they end fail the caller that keeps them alive.
+    #[track_caller]
+    pub fn assert_only_kept_alive_failed(&self) {
+        let others = self.callers.iter().filter(|(name, _)| !name.contains("kept alive"));
+        others.for_each(|(_, outcomes)| outcomes.assert_none_failed());
+    }
+
     #[track_caller]
     pub fn assert_none_failed(&self) {
         self.callers.iter().for_each(|(_, outcomes)| outcomes.assert_none_failed());
@@ -101,7 +108,7 @@ impl Tally {
     }
 }
 
-fn ready_pods(name: &str) -> Vec<SocketAddr> {
+pub fn ready_pods(name: &str) -> Vec<SocketAddr> {
     let pods = crate::scene::pods(name, name);
     pods.iter().filter(|pod| pod.is_ready()).map(|pod| (pod.ip(), APP_PORT).into()).collect()
 }

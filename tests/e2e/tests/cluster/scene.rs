@@ -81,7 +81,9 @@ impl Scene {
     #[track_caller]
     pub fn settle(&self) {
         let observe = || {
-            let deployment = self.node.get(&format!("/apis/apps/v1/namespaces/{0}/deployments/{0}", self.name));
+            let read = |kind| self.node.get(&format!("/apis/apps/v1/namespaces/{0}/{kind}/{0}", self.name));
+            let deployment =
+                Some(read("deployments")).filter(|it| it["code"] != 404).unwrap_or_else(|| read("statefulsets"));
             let (wanted, status) = (&deployment["spec"]["replicas"], &deployment["status"]);
             let is_current = status["observedGeneration"] == deployment["metadata"]["generation"]
                 && [&status["replicas"], &status["updatedReplicas"]] == [wanted; 2];
@@ -125,7 +127,7 @@ impl Drop for Scene {
             eprintln!("{}", kubectl(&["logs", "--selector=app", "--all-containers", "--prefix", "--tail=30"]));
         }
         // Nobody needs their drains.
-        kubectl(&["delete", "deployments,replicasets", "--all", "--cascade=orphan"]);
+        kubectl(&["delete", "deployments,replicasets,statefulsets", "--all", "--cascade=orphan"]);
         kubectl(&["delete", "pods", "--all", "--now", "--wait=false"]);
         kubectl(&["delete", "namespace", &self.name, "--wait=false"]);
     }
@@ -154,6 +156,10 @@ impl Pod {
 
     pub fn ip(&self) -> IpAddr {
         self.json["status"]["podIP"].as_str().unwrap().parse().unwrap()
+    }
+
+    pub fn init_containers(&self) -> usize {
+        self.json["spec"]["initContainers"].as_array().map_or(0, Vec::len)
     }
 
     fn statuses(&self) -> impl Iterator<Item = &Value> {

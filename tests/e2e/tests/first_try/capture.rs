@@ -76,7 +76,10 @@ fn with_legacy_iptables_beside_rules_of_others() {
         let rules = iptables("-S");
         let ours = "-A PREROUTING -p tcp -m tcp --dport 8080 -j REDIRECT --to-ports 15080";
         assert!(theirs.iter().chain([&ours]).all(|rule| rules.contains(rule)), "{rules}");
-        assert_eq!(peer_at(scene, THIS_MACHINE, 7000), REMOTE_MACHINE);
+        let _app = scene.start("test-app 0.0.0.0:8080 ledger");
+        harness::wait::until("their rule leads on", || {
+            scene.remote.run(|| http::answers_ok("http://10.9.0.1:7000/ping"))
+        });
     });
 }
 

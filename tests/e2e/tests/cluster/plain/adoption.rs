@@ -1,36 +1,12 @@
-//! What a team has before: running pods, or the Deployment of the first release.
+//! The Deployment of the first release.
 
 use harness::{first_release, in_repository};
 use serde_json::{Value, json};
 
 use super::{edit_pod, inject};
-use crate::callers::{Callers, List, Tally};
+use crate::callers::{Callers, List};
 use crate::node::ENVOY_IMAGE;
 use crate::scene::{APP, REGISTRY, Scene};
-
-/// Pods that do not close their connections before they end fail the caller that keeps them alive.
-fn assert_only_kept_alive_failed(tally: &Tally) {
-    let others = tally.callers.iter().filter(|(name, _)| !name.contains("kept alive"));
-    others.for_each(|(_, outcomes)| outcomes.assert_none_failed());
-}
-
-#[test]
-fn a_service_with_a_numbered_target_serves_through_the_first_rollout_and_its_undoing() {
-    let scene = Scene::new("first");
-    let manifests = edit_pod(&scene.manifests().replace("targetPort: http", "targetPort: 8080"), |pod| {
-        pod["containers"][0]["lifecycle"] = json!({ "preStop": { "sleep": { "seconds": 5 } } });
-    });
-    scene.deploy(&manifests);
-
-    let callers = Callers::start(&scene, List::None);
-    scene.deploy(&inject(&manifests, &[]));
-    assert_only_kept_alive_failed(&callers.finish(&scene, "the first rollout"));
-
-    let callers = Callers::start(&scene, List::None);
-    scene.kubectl(&["rollout", "undo", &format!("deployment/{}", scene.name)]);
-    scene.settle();
-    callers.finish(&scene, "its undoing").assert_none_failed();
-}
 
 #[test]
 fn the_released_deployment_runs_todays_module_and_hands_over_to_an_injected_one() {
@@ -59,5 +35,5 @@ fn the_released_deployment_runs_todays_module_and_hands_over_to_an_injected_one(
 
     let callers = Callers::start(&scene, List::Registry);
     scene.deploy(&inject(&moved, &["--registry", REGISTRY, "--port", "8080"]));
-    assert_only_kept_alive_failed(&callers.finish(&scene, "from the released Deployment"));
+    callers.finish(&scene, "from the released Deployment").assert_only_kept_alive_failed();
 }

@@ -1,28 +1,28 @@
-//! Every event, on manifests that come through a pipe.
+//! Every event, on manifests that come from Kustomize or from Helm.
 
 use std::process::Command;
 use std::time::Duration;
 
-use harness::{scratch_directory, tool};
+use harness::{in_repository, scratch_directory, tool};
+use tempfile::TempDir;
 
 use super::inject;
 use crate::callers::{Callers, List};
 use crate::events::Event;
-use crate::node::run;
+use crate::node::{SIDECAR_IMAGE, run};
 use crate::scene::{REGISTRY, Scene};
 
 /// Generous for a busy machine. Without relay, the app would idle for the rest of 50 s.
 const IDLE_AT_MOST: Duration = Duration::from_secs(10);
 
-/// What a tool prints for a directory of these files.
-fn render(program: &str, arguments: &[&str], files: &[(&str, &str)]) -> String {
+fn directory_of(files: &[(&str, &str)]) -> TempDir {
     let directory = scratch_directory();
     for (name, text) in files {
         let path = directory.path().join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();
     }
-    run(Command::new(tool(program)).env_clear().args(arguments).arg(directory.path()), "").unwrap()
+    directory
 }
 
 fn no_event_fails_a_request(scene: &Scene, list: List, title: &str) {
@@ -39,15 +39,33 @@ fn with_a_registry_after_kustomize() {
     let scene = Scene::new("registry");
     let overlay = format!("resources: [workload.yaml]\ncommonAnnotations: {{ lameduck/registry: \"{REGISTRY}\" }}");
     let files = [("kustomization.yaml", overlay.as_str()), ("workload.yaml", &scene.manifests())];
-    scene.deploy(&inject(&render("kubectl", &["kustomize"], &files), &[]));
+    let rendered = run(Command::new(tool("kubectl")).env_clear().arg("kustomize").arg(directory_of(&files).path()), "");
+    scene.deploy(&inject(&rendered.unwrap(), &[]));
     no_event_fails_a_request(&scene, List::Registry, "with a registry");
 }
 
 #[test]
-fn with_only_a_service_after_helm() {
+fn with_only_a_service_as_helms_post_renderer() {
     let scene = Scene::new("service");
     let template = scene.manifests().replace(&scene.name, "{{ .Release.Name }}");
-    let files = [("Chart.yaml", "{ apiVersion: v2, name: shop, version: 1.0.0 }"), ("templates/all.yaml", &template)];
-    scene.deploy(&inject(&render("helm", &["template", &scene.name], &files), &[]));
+    let chart = directory_of(&[
+        ("Chart.yaml", "{ apiVersion: v2, name: shop, version: 1.0.0 }"),
+        ("templates/all.yaml", &template),
+    ]);
+    let helm = |arguments: &[&str]| {
+        let mut helm = scene.node.command("env");
+        helm.arg(format!("PATH={}", in_repository("dist").display()))
+            .arg(format!("HOME={}/home", chart.path().display()));
+        run(helm.arg(tool("helm")).args(["--namespace", &scene.name]).args(arguments), "").unwrap()
+    };
+    std::fs::write(chart.path().join(".helmignore"), "home/").unwrap();
+    let release = [&scene.name, chart.path().to_str().unwrap()];
+    helm(&[&["install"], &release[..]].concat());
+    scene.settle();
+    helm(&["plugin", "install", in_repository("envoy/helm").to_str().unwrap()]);
+    let renderer = ["--post-renderer=lameduck", &format!("--post-renderer-args=--image={SIDECAR_IMAGE}")];
+    helm(&[&["upgrade"], &release[..], &renderer].concat());
+    scene.settle();
+    assert!(helm(&["get", "manifest", &scene.name]).contains("lameduck-capture"));
     no_event_fails_a_request(&scene, List::None, "with only a Service");
 }

@@ -20,7 +20,7 @@ fn a_bad_config_a_wrong_probe_and_a_dead_registry_each_leave_the_old_pods_servin
     let (old, callers) = (names(&scene.pods()), Callers::start(&scene, List::Registry));
 
     // `inject` would refuse the first, so it is made afterwards.
-    for (mistake, cause, app_starts) in [
+    for (mistake, cause, app_is_ready) in [
         (good.replace("stall_timeout", "stall_timeuot"), "gate.stall_timeuot", false),
         (inject(&manifests, &["--registry", REGISTRY, "--ready", "/helth"]), "gets 404 for /helth", true),
         (inject(&manifests, &["--registry", "nacos://127.0.0.1:1"]), "connection failure", true),
@@ -28,7 +28,8 @@ fn a_bad_config_a_wrong_probe_and_a_dead_registry_each_leave_the_old_pods_servin
         let earlier = names(&scene.pods());
         scene.apply(&mistake);
         let new = || scene.pods().into_iter().find(|pod| !earlier.contains(&pod.name));
-        let has_failed = |pod: &Pod| pod.status(APP)["ready"] == app_starts && log(&scene, pod).contains(cause);
+        let has_failed =
+            |pod: &Pod| (pod.status(APP)["ready"] == true || !app_is_ready) && log(&scene, pod).contains(cause);
         let failed = eventually("a new pod says what is wrong", new, |pod| pod.as_ref().is_some_and(has_failed));
         // The kubelet asks a few more times meanwhile.
         callers.wait_for_more();

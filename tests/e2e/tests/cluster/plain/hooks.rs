@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{edit_pod, inject};
 use crate::node::{APP_IMAGE, eventually};
-use crate::scene::{APP, Pod, Scene};
+use crate::scene::{APP, APP_PORT, Pod, Scene};
 
 fn manifests(scene: &Scene) -> String {
     edit_pod(&scene.manifests().replace("replicas: 2", "replicas: 1"), |pod| {
@@ -28,7 +28,7 @@ fn a_restart_holds_requests_and_the_end_keeps_its_order() {
     let scene = Scene::new("hooks");
     scene.deploy(&inject(&manifests(&scene), &["--no-relay"]));
     let (pod, network) = (scene.pods().remove(0), scene.node.network());
-    let gate = SocketAddr::from((pod.ip(), 15080));
+    let gate = SocketAddr::from((pod.ip(), APP_PORT));
     let own_hooks = || scene.ledger().iter().filter(|id| *id == "own-hook").count();
     assert!(pod.process(APP).join("root/tmp/started").exists());
 

@@ -1,11 +1,15 @@
 //! The output of `lameduck inject`, without a mesh.
 
 mod adoption;
+mod capture;
 mod deploys;
 mod halts;
 mod hooks;
+mod no_worse;
+mod probes;
+mod spring;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::node::SIDECAR_IMAGE;
 use crate::scene::{self, edit};
@@ -18,4 +22,11 @@ fn inject(manifests: &str, flags: &[&str]) -> String {
 /// The manifests with the Deployment's pod changed.
 fn edit_pod(manifests: &str, mut change: impl FnMut(&mut Value)) -> String {
     edit(manifests, |document| document.pointer_mut("/spec/template/spec").into_iter().for_each(&mut change))
+}
+
+/// What teams do without lameduck.
+fn with_sleep(manifests: &str, seconds: u64) -> String {
+    edit_pod(manifests, |pod| {
+        pod["containers"][0]["lifecycle"] = json!({ "preStop": { "sleep": { "seconds": seconds } } })
+    })
 }

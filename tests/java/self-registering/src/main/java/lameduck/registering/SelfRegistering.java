@@ -9,7 +9,7 @@ import org.springframework.cloud.client.discovery.DiscoveryClient;
 import org.springframework.cloud.consul.discovery.ConsulServiceInstance;
 import org.springframework.cloud.netflix.eureka.EurekaServiceInstance;
 import org.springframework.http.MediaType;
-import org.springframework.web.bind.annotation.GetMapping;
+import org.springframework.web.bind.annotation.RequestMapping;
 import org.springframework.web.bind.annotation.RequestParam;
 import org.springframework.web.bind.annotation.RestController;
 
@@ -27,7 +27,7 @@ public class SelfRegistering {
         SpringApplication.run(SelfRegistering.class, args);
     }
 
-    @GetMapping(path = "/instances", produces = MediaType.APPLICATION_JSON_VALUE)
+    @RequestMapping(path = "/instances", produces = MediaType.APPLICATION_JSON_VALUE)
     List<Map<String, Object>> instances(@RequestParam("service") String service) {
         return discovery.getInstances(service).stream().map(SelfRegistering::describe).toList();
     }
