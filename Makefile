@@ -13,7 +13,7 @@ PREFIX ?= /usr/local
 E2E = $(CARGO) test --locked --package e2e
 
 .PHONY: help build module traps install dist schema configs demo test test-core test-e2e test-all test-chaos test-compose \
-	test-cluster test-istio test-nacos lint bench-deploy bench-overhead bench-discovery bench-stall clean
+	test-cluster test-istio test-nacos lint bench-deploy bench-overhead bench-discovery bench-stall bench-pod clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -59,14 +59,13 @@ test-core:
 test-e2e: build traps
 	@$(CARGO) test --locked --package lameduck-cli --test config --test inject --test supervisor
 	@$(E2E) --test filter --test relay --test transparent
-	@oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest" && $(E2E) --test transparent
 
 # The tests make a sidecar image from a base of their own.
 test-all: export SIDECAR_BASE = none
 test-all: test test-chaos dist ## Also Eureka, Consul, Spring callers, the deploy recipes and the oldest Envoy
 	@$(CARGO) build --locked --package e2e --example clock_preload
 	@$(E2E) --test run --test first_try --test peers --test registries --test gateway --test bounds --test deploy --test clock --test compatibility
-	@oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest" && $(E2E) --test filter --test relay
+	@oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest" && $(E2E) --test transparent --test filter --test relay
 
 test-chaos: build ## Relay and a gateway under random faults (LAMEDUCK_SEED, LAMEDUCK_CHAOS_FOR=20m)
 	@$(E2E) --test chaos -- --nocapture
@@ -81,7 +80,7 @@ test-cluster: build ## Deploys under load on a private Kubernetes node (Linux wi
 	@$(E2E) --test cluster -- --show-output $(ARGS)
 
 test-istio: build ## The same under a real Istio, whose programs and charts you name in ISTIO_HOME
-	@$(E2E) --test cluster -- --show-output --ignored $(ARGS)
+	@$(E2E) --test cluster -- --show-output --ignored istio:: $(ARGS)
 
 lint: ## rustfmt, clippy and the linters of the other languages
 	@$(RUST) scripts/lint.sh
@@ -97,6 +96,9 @@ bench-discovery: build ## How discovery grows with services and instances
 
 bench-stall: build ## How the time to release stalled requests grows with their number
 	@$(RUN) bench-stall
+
+bench-pod: build ## How much later a pod is Ready with lameduck (as test-cluster)
+	@$(E2E) --test cluster -- --nocapture --ignored time_to_ready
 
 clean: ## Remove what was built
 	rm -rf target dist

@@ -109,6 +109,10 @@ impl Ports {
 
 /// A name is looked up once, as the app stays on its machine.
 fn app_host(Inputs { settings, platform, environment }: Inputs, is_captured: bool) -> Result<IpAddr> {
+    // Nothing in a manifest depends on it.
+    if settings.app_host.text()?.is_some_and(|host| environment.leaves_to_pod(&host.printed())) {
+        return Ok(Ipv4Addr::LOCALHOST.into());
+    }
     let Some(host) = settings.app_host.get(environment)? else {
         let is_ipv6_pod = is_captured && matches!(platform, Platform::Run { .. }) && has_only_ipv6();
         return Ok(if is_ipv6_pod { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() });

@@ -95,3 +95,12 @@ fn a_hook_of_another_kind_is_deleted_for_kubectl_apply() {
         injected(IMAGE, &[deployment_of(json!({ "lifecycle": { "preStop": { "sleep": { "seconds": 5 } } } }))]);
     assert_eq!(spec(&output[0])["containers"][0]["lifecycle"]["preStop"].get("sleep"), Some(&Value::Null));
 }
+
+#[test]
+fn an_app_that_listens_only_on_the_pods_address_is_called_there() {
+    let address = json!({ "name": "POD_IP", "valueFrom": { "fieldRef": { "fieldPath": "status.podIP" } } });
+    let output =
+        &injected(&format!("{IMAGE} --app-host ${{POD_IP}}"), &[deployment_of(json!({ "env": [address] }))])[0];
+    assert_eq!((setting(output, "app_host"), &sidecar(output)["env"][0]), (json!("${POD_IP}"), &address));
+    assert_eq!(setting(output, "caller_address"), Value::Null);
+}

@@ -2,6 +2,7 @@
 
 mod bursts;
 mod memory;
+mod streams;
 
 use std::sync::{Mutex, MutexGuard};
 
@@ -22,14 +23,18 @@ fn patient(plan: Plan) -> Plan {
     plan.hurried().patch(json!({ "gate": { "stall_timeout": "80s" } }))
 }
 
-/// With the overload manager, as under `run`.
+/// With the overload manager, which `run` has too but by default only far above this limit.
 fn limited(registry: &Registry) -> Plan {
     patient(Plan::generated(&registry.client, &format!("--max-memory {LIMIT_MIB}Mi")))
 }
 
+fn by_default(registry: &Registry) -> Plan {
+    patient(Plan::relaying(&registry.client))
+}
+
 fn service<const N: usize>() -> (Registry, [Sidecar; N]) {
     let registry = Registry::running(Kind::Nacos);
-    let sidecars = [(); N].map(|()| limited(&registry).serving());
+    let sidecars = [(); N].map(|()| by_default(&registry).serving());
     sidecars.iter().for_each(|sidecar| sidecar.wait_for_siblings(N as u64 - 1));
     (registry, sidecars)
 }

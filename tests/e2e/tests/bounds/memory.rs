@@ -15,7 +15,7 @@ use hyper::body::Bytes;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::json;
 
-use crate::{LIMIT_MIB, alone, assert_bounded, limited, patient, service};
+use crate::{LIMIT_MIB, alone, assert_bounded, by_default, limited, patient, service};
 
 const UPLOAD: usize = 15 << 20;
 
@@ -81,7 +81,7 @@ fn uploads_are_served_covered_and_relayed() {
     let _turn = alone();
     let registry = Registry::running(Kind::Nacos);
     let blind_probe = json!({ "readiness": { "failure_threshold": 100_000 } });
-    let [mut sidecar, sibling] = [(); 2].map(|()| limited(&registry).patch(blind_probe.clone()).serving());
+    let [mut sidecar, sibling] = [(); 2].map(|()| by_default(&registry).patch(blind_probe.clone()).serving());
     sidecar.wait_for_siblings(1);
     upload_at_once(&sidecar, 200, || {});
     assert_bounded("200 uploads served", &sidecar);

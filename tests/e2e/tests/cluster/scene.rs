@@ -158,10 +158,6 @@ impl Pod {
         self.json["status"]["podIP"].as_str().unwrap().parse().unwrap()
     }
 
-    pub fn init_containers(&self) -> usize {
-        self.json["spec"]["initContainers"].as_array().map_or(0, Vec::len)
-    }
-
     fn statuses(&self) -> impl Iterator<Item = &Value> {
         let lists = ["initContainerStatuses", "containerStatuses"].map(|list| self.json["status"][list].as_array());
         lists.into_iter().flatten().flatten()

@@ -8,6 +8,7 @@ mod hooks;
 mod no_worse;
 mod probes;
 mod spring;
+mod time_to_ready;
 
 use serde_json::{Value, json};
 

@@ -1,17 +1,16 @@
 //! Hard cases, each beside a control whose pods have a `preStop` sleep and no lameduck.
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use harness::callers::Protocol;
 use harness::load::{Load, Outcomes, Pace, cached};
 use serde_json::json;
 
 use super::{edit_pod, inject, with_sleep};
 use crate::callers::ready_pods;
-use crate::node::eventually;
+use crate::node::{PATIENCE, eventually};
 use crate::scene::{APP, Pod, Scene};
-
-const BRISK: Pace = Pace { callers: 2, pause: Duration::from_millis(100), slow: Duration::ZERO };
 
 /// Plays both side by side, so that the machine is as busy for one as for the other. Returns lameduck's, and the control's.
 fn compare(
@@ -37,7 +36,7 @@ fn through_service(scene: &Scene, event: impl FnOnce()) -> Outcomes {
     let (service, network) = (scene.service(), scene.node.network());
     let answers = || network.within(|| harness::http::answers_ok(&format!("http://{service}/ping")));
     eventually("the Service has endpoints", answers, |answers| *answers);
-    let load = network.within(|| Load::reconnecting(BRISK, move || vec![service]));
+    let load = network.within(|| Load::steady(10, Protocol::Http1, service, PATIENCE));
     event();
     load.wait_for_more(40);
     load.finish()
@@ -45,7 +44,8 @@ fn through_service(scene: &Scene, event: impl FnOnce()) -> Outcomes {
 
 /// As a cloud's load balancer calls, or a client that has resolved a headless Service.
 fn by_stale_addresses(scene: &Scene, event: impl FnOnce()) -> Outcomes {
-    let (name, pace) = (scene.name.clone(), Pace { pause: Duration::from_millis(1500), ..BRISK });
+    let (name, pace) =
+        (scene.name.clone(), Pace { callers: 2, pause: Duration::from_millis(1500), slow: Duration::ZERO });
     let addresses = cached(Duration::from_secs(10), move || -> Vec<SocketAddr> { ready_pods(&name) });
     let load = scene.node.network().within(|| Load::reconnecting(pace, addresses));
     event();
@@ -88,11 +88,10 @@ fn a_stateful_set_behind_a_headless_service_loses_nothing() {
 fn all_pods_are_evicted_at_once() {
     let evict = |scene: &Scene| {
         through_service(scene, || {
-            let (old, began) = (scene.pods(), Instant::now());
+            let old = scene.pods();
             scene.kubectl(&["delete", "pods", "--all", "--wait=false"]);
             let is_new = |pod: &Pod| pod.is_ready() && old.iter().all(|it| it.name != pod.name);
             eventually("a new pod is Ready", || scene.pods(), |pods| pods.iter().any(is_new));
-            println!("evicted: {} init containers, Ready after {:.1?}", old[0].init_containers(), began.elapsed());
             scene.settle();
         })
     };
