@@ -161,7 +161,10 @@ impl Control {
         let answer = answer.and_then(|mut answer| Ok((answer.status().as_u16(), answer.body_mut().read_to_string()?)));
         answer.map_err(|error| match error {
             ureq::Error::Io(error) if error.kind() == std::io::ErrorKind::ConnectionRefused => {
-                anyhow!("no sidecar listens at {}; start one with `lameduck run`, or give --control-port", self.url)
+                anyhow!(
+                    "no sidecar listens at {}; start one with `lameduck run` and wait for it, or give --control-port",
+                    self.url
+                )
             }
             error => anyhow!("the sidecar at {} did not answer: {error}", self.url),
         })

@@ -175,7 +175,10 @@ impl ControlApi {
         let settings = &self.lifecycle.value.machine.settings;
         let goal = match route {
             Route::Ready if settings.probed && !settings.manual_start => {
-                return Err(Answer::error(409, "the readiness probe owns the app-ready flag"));
+                return Err(Answer::error(
+                    409,
+                    "the readiness probe decides that; to say it yourself, give --ready manual",
+                ));
             }
             Route::Drain(query) if !query.wait => Goal::Status(202),
             Route::Drain(query) if query.until_proxy => Goal::ProxyMayStop,

@@ -79,9 +79,9 @@ impl Search {
         self.asked.iter().all(is_as_asked) || (found.contains_key(&self.asked[0]) && self.began_at.elapsed() > OPEN_FOR)
     }
 
-    /// For an app that has failed.
-    pub fn note_failure(&self) {
-        if self.unknowns.port && self.last.is_none() && self.seen.0.is_empty() {
+    /// For an app that has failed. Beside another, it may have wanted that one's port.
+    pub fn note_failure(&self, is_alone: bool) {
+        if self.unknowns.port && self.last.is_none() && self.seen.0.is_empty() && is_alone {
             say(format_args!(
                 "warning: the app ended before it listened; if it wants port {}, which lameduck has, give lameduck \
                  another with --port, or start the app on $PORT or {{port}}",

@@ -33,7 +33,8 @@ impl Whereabouts {
     }
 
     pub fn on_ended(&mut self, side: Side, has_failed: bool) {
-        self.searches[side as usize].take().iter().filter(|_| has_failed).for_each(Search::note_failure);
+        let search = self.searches[side as usize].take().filter(|_| has_failed);
+        search.iter().for_each(|search| search.note_failure(self.found.is_empty()));
     }
 
     pub fn follow<'a>(&mut self, apps: &mut [Option<App>; 2], envoys: impl Iterator<Item = &'a mut Envoy>) {

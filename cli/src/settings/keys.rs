@@ -84,7 +84,7 @@ pub struct Flags {
     /// The load balancer in front sends PROXY protocol
     #[arg(long, env = "LAMEDUCK_PROXY_PROTOCOL", value_parser = clap::builder::FalseyValueParser::new())]
     pub proxy_protocol: bool,
-    /// What the app sees for a remote caller: host, which is this machine's address; real, which needs CAP_NET_ADMIN;
+    /// What the app sees for a remote caller: host, which is this machine's address; real, which needs CAP_NET_RAW;
     /// or an address of Envoy's machine [default: host]
     #[arg(long, env = "LAMEDUCK_CALLER_ADDRESS", value_name = "WHICH")]
     pub caller_address: Option<String>,
@@ -122,7 +122,8 @@ pub struct Flags {
     /// Never hand a request to another instance of the service
     #[arg(long, env = "LAMEDUCK_NO_RELAY", value_parser = clap::builder::FalseyValueParser::new())]
     pub no_relay: bool,
-    /// What Envoy may use, such as 512Mi [default: from the control group's limit, else 256Mi]
+    /// What Envoy may use, such as 512Mi [default: under `run`, from the control group's limit, or else a quarter of
+    /// the machine's memory]
     #[arg(long, env = "LAMEDUCK_MAX_MEMORY", value_name = "SIZE")]
     pub max_memory: Option<String>,
     /// Be a gateway to the registry's services, not a sidecar

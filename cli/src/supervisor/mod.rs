@@ -128,7 +128,7 @@ impl Supervisor {
     fn take(&mut self, event: Event, step: &mut Step) {
         match (event, &mut self.task) {
             (Event::CtrlC, _) if self.stop_asked_at.is_some_and(|at| step.now > at + ECHO_OF_CTRL_C) => {
-                step.log("ended without a drain");
+                step.log("ended at once, without waiting for callers");
                 step.act(Action::Exit(INTERRUPTED));
             }
             (signal @ (Event::CtrlC | Event::StopSignal), _) if self.stop_asked_at.is_none() => {

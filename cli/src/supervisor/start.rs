@@ -115,7 +115,10 @@ impl Start {
             if !self.is_restart {
                 return Some(Next::Crash);
             }
-            let advice = "the instance has no app until the next `lameduck restart` or `deploy`";
+            let advice = match instance.rules.restarts_on_failure {
+                true => "the last good one is started again",
+                false => "the instance has no app until the next `lameduck restart` or `deploy`",
+            };
             step.conclude(self.clients(), &Report::Failed(format!("the new app {ending}; {advice}")));
             return Some(Next::StayDown);
         }

@@ -24,6 +24,8 @@ const PAUSE: Duration = Duration::from_millis(5);
 const TURN: u32 = 200;
 const MEMORY_LIMIT: f64 = 4.9;
 
+type Start = fn(&Bench) -> Started;
+
 struct Started {
     process: Process,
     traffic: SocketAddr,
@@ -51,7 +53,7 @@ impl Started {
 
 pub fn measure(bench: &Bench) -> Section {
     let (rounds, requests) = bench.full_or_quick((5, 40_000), (1, 10_000));
-    let contenders: [(&str, fn(&Bench) -> Started); 3] =
+    let contenders: [(&str, Start); 3] =
         [("nginx, one worker", nginx), (Contender::Bare.name(), envoy), ("`lameduck run`, with relay", run)];
     let starts = contenders.map(|(_, start)| (0..rounds).map(|_| start(bench).seconds).collect::<Samples>());
     let started = contenders.map(|(_, start)| start(bench));
