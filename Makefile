@@ -10,7 +10,7 @@ CLI_PROFILE ?= command
 # So that the command runs in any image. Envoy's distroless one has no libgcc_s.
 STATIC ?= -C target-feature=+crt-static
 PREFIX ?= /usr/local
-E2E = $(CARGO) test --locked --package e2e
+E2E = $(CARGO) test --locked --package e2e --no-fail-fast
 
 .PHONY: help build module traps install dist schema configs demo test test-core test-e2e test-all test-chaos test-compose \
 	test-cluster test-istio test-nacos lint bench-deploy bench-overhead bench-discovery bench-stall bench-pod clean
