@@ -80,7 +80,7 @@ pub fn check(arguments: &Arguments) -> Result<ExitCode> {
 
 /// With the ports that a running `lameduck run` of these settings has chosen or found.
 fn settings(flags: &Flags) -> Result<Settings> {
-    let mut settings = spring::read_settings(flags, [])?;
+    let mut settings = spring::read_settings(flags, [], &[])?;
     let port = settings.port.get(&Environment::of_process())?.unwrap_or(USUAL_PORT);
     if let Some(running) = roster::all().into_iter().find(|entry| entry.port == port) {
         settings.control_port.set_default(running.control_port);

@@ -23,7 +23,7 @@ pub struct Arguments {
 
 /// Fails if any registry lists none.
 pub fn list(arguments: &Arguments) -> Result<ExitCode> {
-    let plan = Plan::for_run(&spring::read_settings(&arguments.flags, [])?, false)?;
+    let plan = Plan::for_run(&spring::read_settings(&arguments.flags, [], &[])?, false)?;
     let (caller, entries) = (Caller::new(&plan)?, entries(&plan));
     ensure!(!entries.is_empty(), "needs --service and --registry, such as --registry nacos://10.0.0.2:8848");
     let (mut listed, mut code) = (Vec::new(), ExitCode::SUCCESS);

@@ -1,6 +1,7 @@
 //! The variables of a Spring app.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 
 use anyhow::Result;
 use lameduck::registry::Kind;
@@ -31,11 +32,25 @@ pub fn inherited() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os().map(|(name, value)| (name.display().to_string(), value.display().to_string()))
 }
 
-/// For an app that gets this process's variables, and then `more`.
-pub fn read_settings(flags: &Flags, more: impl IntoIterator<Item = (String, String)>) -> Result<Settings> {
-    let mut settings = Settings::read(flags)?;
-    adopt_entry(&mut settings, inherited().chain(more));
+/// For an app that gets this process's variables and then `more`, and is started by `command`.
+pub fn read_settings(
+    flags: &Flags,
+    more: impl IntoIterator<Item = (String, String)>,
+    command: &[OsString],
+) -> Result<Settings> {
+    let (mut settings, variables) = (Settings::read(flags)?, Vec::from_iter(inherited().chain(more)));
+    let options = variables.iter().filter(|(name, _)| name.contains("JAVA")).map(|(_, value)| value.as_str());
+    let properties = properties_in(options.chain(command.iter().filter_map(|word| word.to_str())));
+    adopt_entry(&mut settings, variables.into_iter().chain(properties));
     Ok(settings)
+}
+
+/// Those among the words of a command, or of a variable such as `JAVA_TOOL_OPTIONS`: `--NAME=VALUE` and `-DNAME=VALUE`.
+pub fn properties_in<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<(String, String)> {
+    let options = texts.into_iter().flat_map(str::split_whitespace).map(|word| word.trim_matches(['"', '\'']));
+    let pairs = options.filter_map(|word| word.strip_prefix("--").or(word.strip_prefix("-D"))?.split_once('='));
+    let pairs = pairs.filter(|(name, _)| name.starts_with("spring.") || name.starts_with("eureka."));
+    pairs.map(|(name, value)| (name.into(), value.trim_matches(['"', '\'']).into())).collect()
 }
 
 /// Puts the entry where the app would have registered itself, unless the settings say otherwise.

@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::net::{AddressFamily, SocketType, ipproto, socket};
 
-use super::{Family, Redirect};
+use super::rule::{Family, Redirect};
 
 const GET_INFO: i32 = 64;
 const GET_ENTRIES: i32 = 65;

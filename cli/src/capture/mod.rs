@@ -3,15 +3,16 @@
 mod iptables;
 mod nftables;
 mod routes;
+mod rule;
 
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
-use lameduck_cli::settings::Parse;
 
 use crate::console::say;
+use rule::{Family, Redirect};
 
 const ADVICE: &str =
     "it needs to run as root with NET_ADMIN and NET_RAW; where that is forbidden, inject with --no-capture";
@@ -32,29 +33,10 @@ pub struct Arguments {
     share_in: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy)]
-struct Redirect {
-    from: u16,
-    to: u16,
-}
-
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Backend {
     Nftables,
     Iptables,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Family {
-    IPv4 = libc::AF_INET as isize,
-    IPv6 = libc::AF_INET6 as isize,
-}
-
-impl Redirect {
-    fn parse(text: &str) -> Result<Self> {
-        let (from, to) = text.split_once(':').context("takes two ports, such as 8080:15080")?;
-        Ok(Self { from: u16::parse(from)?, to: u16::parse(to)? })
-    }
 }
 
 pub fn capture(arguments: &Arguments) -> Result<ExitCode> {

@@ -6,7 +6,7 @@ use std::io;
 use netlink_bindings::nftables::{Chained, CmpOps, MetaKeys, Nfgenmsg, PayloadBase, Registers};
 use netlink_socket2::NetlinkSocket;
 
-use super::{Family, Redirect};
+use super::rule::{Family, Redirect};
 
 const TABLE: &CStr = c"lameduck";
 const CHAIN: &CStr = c"capture";

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use netlink_bindings::{rt_route, rt_rule};
 use netlink_socket2::NetlinkSocket;
 
-use super::Family;
+use super::rule::Family;
 
 const TABLE: u8 = 133;
 const LOOPBACK_DEVICE: u32 = 1;

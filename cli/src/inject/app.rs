@@ -5,11 +5,12 @@ use lameduck_cli::json::text;
 use lameduck_cli::plan::Plan;
 use lameduck_cli::settings::{Protocol, Settings, Text};
 use lameduck_cli::spring::{REGISTRATION_SWITCHES, registration_switch, spring_name};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::names::ISTIO_PROXY;
 use super::patch::Patch;
 use super::ports::PodPorts;
+use super::spring::is_spring;
 use super::views::{Container, PortRef};
 use super::workload::Workload;
 
@@ -50,7 +51,15 @@ impl App {
         };
         let index = chosen.or_else(|| containers.iter().position(|container| container.uses(port)));
         // Every container waits for the drain, and the first is the app by custom.
-        let index = index.or(own.first().copied()).context("it has no container of its own")?;
+        let probed = own.iter().find(|index| containers[**index].readiness_probe.is_some());
+        let index = index.or(probed.or(own.first()).copied()).context("it has no container of its own")?;
+        let spring = containers.iter().find(|it| is_spring(it)).filter(|_| !is_spring(&containers[index]));
+        if let Some(spring) = spring.filter(|_| chosen.is_none() && settings.registry.is_set()) {
+            let (spring, other) = (&spring.name, names[index]);
+            bail!(
+                "{other} has port {port}, but {spring} is the Spring app; name the one to register as lameduck/container"
+            );
+        }
         settings.app_port.set(port);
         Ok(Self { index, container: containers[index].clone(), port, protocol })
     }
@@ -76,6 +85,15 @@ impl App {
         if !workload.record.registers && !plan.registries.is_empty() {
             workload.record.own_switches =
                 REGISTRATION_SWITCHES.into_iter().filter(|it| has(it)).map(From::from).collect();
+        }
+        for name in plan.registries.iter().copied().map(registration_switch) {
+            let is_on = |it: &&Value| spring_name(text(&it["name"])) == spring_name(name) && it["value"] != "false";
+            workload.warnings.extend(self.container.env.iter().find(is_on).map(|it| {
+                format!(
+                    "set {} to false, or the app's own heartbeats will keep an ending pod listed",
+                    text(&it["name"])
+                )
+            }));
         }
         workload.record.registers = !plan.registries.is_empty();
         for name in plan.registries.iter().copied().map(registration_switch).filter(|name| !has(name)) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
-use lameduck_cli::json::text;
+use lameduck_cli::json::{list, text};
 use serde_json::Value;
 
 use super::inventory::title;
@@ -49,6 +49,12 @@ pub fn choose(objects: &[Value], selection: &Selection) -> Result<Vec<(usize, Ch
     let takes_only_annotated = !selection.all && wishes.contains(&Some(true));
     let choice = |index: usize, wish: Option<bool>| match wish {
         Some(false) => Choice::Skipped(format!("{PREFIX}inject is false")),
+        _ if !list(&objects[index]["metadata"]["ownerReferences"]).is_empty() => {
+            Choice::Skipped("another object owns it, and would undo the change".into())
+        }
+        _ if objects[index]["spec"]["workloadRef"].is_object() => {
+            Choice::Skipped("its pods are those of the workload that it refers to".into())
+        }
         _ if names.contains(name_of(index)) => Choice::Asked,
         _ if !names.is_empty() => Choice::Skipped("--workload does not name it".into()),
         Some(true) => Choice::Asked,
@@ -72,8 +78,10 @@ fn wish(object: &Value) -> Result<Option<bool>> {
 
 /// Why a workload that nobody has named is better off without a gate. `may_be_called` tells that it may have callers
 /// which no Service in the input shows.
-pub fn reasons_to_skip(ports: &PodPorts, may_be_called: bool) -> Vec<String> {
-    let store = ports.store().map(|(port, name)| format!("port {port} is that of {name}, whose pods are not alike"));
+pub fn reasons_to_skip(ports: &PodPorts, is_replaceable: bool, may_be_called: bool) -> Vec<String> {
+    let store = ports
+        .store(is_replaceable)
+        .map(|(port, name)| format!("port {port} is that of {name}, whose pods are not alike"));
     let callers = match () {
         () if ports.dialled().is_empty() => Some("it has no TCP port"),
         () if !ports.has_service() && !may_be_called => Some("no Service in the input leads to it"),

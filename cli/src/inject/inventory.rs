@@ -20,8 +20,8 @@ pub struct Inventory {
     /// Whatever has a pod template, under each label of that.
     workloads: ByLabel,
     by_identity: HashMap<[String; 3], usize>,
-    /// By the kind and the name of what they scale.
-    autoscalers: HashMap<[String; 2], Vec<usize>>,
+    /// Autoscalers and Argo Rollouts, by the kind and the name of the workload that they act on.
+    controllers: HashMap<[String; 2], Vec<usize>>,
 }
 
 /// A key and its value. `None` stands for a selector that has none, and so selects every pod.
@@ -35,7 +35,7 @@ impl Inventory {
     pub fn new(objects: Vec<Value>) -> Self {
         let (mut services, mut policies, mut workloads) = <(ByLabel, ByLabel, ByLabel)>::default();
         let mut pods_with: HashMap<Label, usize> = HashMap::new();
-        let (mut by_identity, mut autoscalers) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        let (mut by_identity, mut controllers) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
         for (index, object) in objects.iter().enumerate() {
             by_identity.entry(identity(object)).or_insert(index);
             for label in labels(pod_labels(object)) {
@@ -49,14 +49,14 @@ impl Inventory {
             match (text(&object["kind"]), rarest) {
                 ("Service", Some(label)) => services.add(label, object, index),
                 ("NetworkPolicy", label) => policies.add(label.flatten(), object, index),
-                ("HorizontalPodAutoscaler", _) => {
-                    let target = ["kind", "name"].map(|key| text(&object["spec"]["scaleTargetRef"][key]).into());
-                    autoscalers.entry(target).or_default().push(index);
+                (kind @ ("HorizontalPodAutoscaler" | "Rollout"), _) => {
+                    let target = &object["spec"][if kind == "Rollout" { "workloadRef" } else { "scaleTargetRef" }];
+                    controllers.entry(["kind", "name"].map(|key| text(&target[key]).into())).or_default().push(index);
                 }
                 _ => {}
             }
         }
-        Self { objects, services, policies, workloads, by_identity, autoscalers }
+        Self { objects, services, policies, workloads, by_identity, controllers }
     }
 
     /// Those that select the pod, each with its place.
@@ -69,8 +69,15 @@ impl Inventory {
     }
 
     pub fn autoscalers(&self, kind: &str, name: &str) -> Vec<&Value> {
-        let places = self.autoscalers.get(&[kind.into(), name.into()]).into_iter().flatten();
-        places.map(|index| &self.objects[*index]).collect()
+        self.controllers_of(kind, name).filter(|it| it["kind"] != "Rollout").collect()
+    }
+
+    pub fn rollout_of(&self, kind: &str, name: &str) -> Option<&Value> {
+        self.controllers_of(kind, name).find(|it| it["kind"] == "Rollout")
+    }
+
+    fn controllers_of(&self, kind: &str, name: &str) -> impl Iterator<Item = &Value> {
+        self.controllers.get(&[kind.into(), name.into()]).into_iter().flatten().map(|index| &self.objects[*index])
     }
 
     /// Its metadata, or null if the input does not have it.

@@ -124,15 +124,19 @@ fn inject_into(
         return skipped(reason);
     }
     let mut workload = Workload::new(&inventory.objects[index])?;
+    if let Some(rollout) = inventory.rollout_of(&workload.kind, &workload.name) {
+        workload.strategy = rollout["spec"]["strategy"].clone();
+    }
     let settings = settings::read(&workload, &arguments.flags, arguments.image.as_deref())?;
     let is_meshed = arguments.mesh.istio;
     // Services and policies count on the gate's port, if that was named or the pod was injected without capture.
     let captures = !is_meshed && !arguments.no_capture && !settings.port.is_set() && workload.record.ports.is_empty();
-    let mut obstacles = if is_meshed { istio::obstacles(&workload) } else { obstacles::of_pod(&workload, inventory) };
+    let mut obstacles = if is_meshed { istio::obstacles(&workload) } else { obstacles::of_pod(&workload, inventory)? };
     if choice == Choice::AmongOthers || (choice == Choice::Only && !settings.app_port.is_set()) {
         let services = inventory.services(workload.namespace.as_deref(), &workload.pod)?;
         let may_be_called = choice == Choice::Only || settings.registry.is_set();
-        let reasons = choice::reasons_to_skip(&PodPorts::new(&workload.pod, &services), may_be_called);
+        let ports = PodPorts::new(&workload.pod, &services, settings.registry.is_set());
+        let reasons = choice::reasons_to_skip(&ports, workload.is_replaceable(), may_be_called);
         if !reasons.is_empty() || (choice == Choice::AmongOthers && !obstacles.is_empty()) {
             return skipped(&[reasons, obstacles].concat().join("; "));
         }

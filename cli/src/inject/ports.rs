@@ -6,7 +6,7 @@ use super::names::{ISTIO_PROXY, NAME};
 use super::views::{Pod, Port, Service};
 
 const HTTP_WORDS: [&str; 9] = ["http", "http2", "web", "grpc", "h2c", "ws", "rest", "ui", "graphql"];
-const TLS_WORDS: [&str; 7] = ["https", "tls", "mtls", "ssl", "secure", "wss", "grpcs"];
+const OTHER_WORDS: [&str; 8] = ["tcp", "https", "tls", "mtls", "ssl", "secure", "wss", "grpcs"];
 /// Whoever dials such a port means this pod, also while its app is not ready.
 const OWN_WORDS: [&str; 20] = [
     "metrics",
@@ -55,14 +55,17 @@ pub struct PodPorts<'a> {
     pod: &'a Pod,
     declared: Vec<(u16, &'a Port)>,
     served: Vec<(u16, &'a Port, &'a Service)>,
+    /// Whether callers also come by a registry, and so to ports that no Service has.
+    is_registered: bool,
 }
 
 impl<'a> PodPorts<'a> {
-    pub fn new(pod: &'a Pod, services: &'a [(usize, Service)]) -> Self {
+    pub fn new(pod: &'a Pod, services: &'a [(usize, Service)], is_registered: bool) -> Self {
         let declared = pod.spec.containers.iter().flat_map(|container| &container.ports).filter(|it| it.is_tcp());
         let entries = services.iter().flat_map(|(_, service)| service.spec.ports.iter().map(move |it| (it, service)));
         Self {
             pod,
+            is_registered,
             declared: declared.filter_map(|entry| Some((entry.container_port?, entry))).collect(),
             served: entries.filter_map(|(entry, service)| Some((pod.target(entry)?, entry, service))).collect(),
         }
@@ -74,24 +77,37 @@ impl<'a> PodPorts<'a> {
 
     /// Those that Services lead to, or else those that the containers declare. Each once, in the manifest's order.
     pub fn dialled(&self) -> Vec<u16> {
-        if self.has_service() { distinct(self.served.iter().map(|it| it.0).collect()) } else { self.declared() }
+        let served: Vec<_> = self.served.iter().map(|it| it.0).collect();
+        let is_only_own = served.iter().all(|port| self.is_named_own(*port));
+        let is_dialled =
+            |port: &u16| served.is_empty() || (self.is_registered && (is_only_own || self.is_named_http(*port)));
+        let declared: Vec<_> = self.declared().into_iter().filter(is_dialled).collect();
+        distinct([served, declared].concat())
     }
 
     pub fn declared(&self) -> Vec<u16> {
         distinct(self.declared.iter().map(|it| it.0).collect())
     }
 
-    /// Of those, the ones for the service's callers.
+    /// Of those, the ones for the service's callers. The others are for this pod's figures, or for its peers, which may
+    /// have to reach it before it can become ready.
     pub fn for_callers(&self) -> Vec<u16> {
-        self.dialled().into_iter().filter(|port| !self.is_own(*port)).collect()
+        let is_for_peers = |port| self.is_called_early(port).min() == Some(true);
+        let select =
+            |test: &dyn Fn(u16) -> bool| self.dialled().into_iter().filter(|port| test(*port)).collect::<Vec<_>>();
+        let ports = select(&|port| !self.is_named_own(port) && !is_for_peers(port));
+        // Some servers have their API on the port `http-metrics`, or only a Service that does not wait for them.
+        let is_called = |port| self.entries(port).flat_map(words).any(|word| ["http", "api", "grpc"].contains(&word));
+        if ports.is_empty() { select(&|port| is_called(port) && self.has_readiness_probe(port)) } else { ports }
     }
 
-    /// For this pod's figures, or for its peers, which may have to reach it before it can become ready.
-    fn is_own(&self, port: u16) -> bool {
-        let is_own = |entry: &Port| words(entry).any(|word| OWN_WORDS.contains(&word));
-        let is_for_peers = self.has_service() && self.is_called_early(port).all(|is_early| is_early);
+    fn is_named_own(&self, port: u16) -> bool {
         let mut named = self.entries(port).filter(|entry| entry.name.is_some()).peekable();
-        is_for_peers || (named.peek().is_some() && named.all(is_own))
+        named.peek().is_some() && named.all(|entry| words(entry).any(|word| OWN_WORDS.contains(&word)))
+    }
+
+    fn is_named_http(&self, port: u16) -> bool {
+        self.entries(port).any(|entry| entry.name.as_deref() == Some("http"))
     }
 
     /// For each Service that leads to it, whether that does so before the pod is ready.
@@ -102,32 +118,38 @@ impl<'a> PodPorts<'a> {
     /// A headless Service needs a port, so one that is only there for its DNS name often has one that nothing listens on.
     pub fn are_placeholders(&self) -> bool {
         let is_used = |port| self.pod.spec.containers.iter().any(|container| container.uses(port));
-        self.has_service() && self.served.iter().all(|(port, _, service)| service.is_headless() && !is_used(*port))
+        let is_placeholder = |port| !is_used(port) && self.protocol(port) == Protocol::Tcp;
+        self.has_service()
+            && self.served.iter().all(|(port, _, service)| service.is_headless() && is_placeholder(*port))
     }
 
     /// The database or broker that has one of its ports, unless that port is known to be a web server's.
-    pub fn store(&self) -> Option<(u16, &'static str)> {
+    pub fn store(&self, is_replaceable: bool) -> Option<(u16, &'static str)> {
         // Without a Service, it may be that of a database's proxy beside the app.
         if !self.has_service() && self.for_callers().iter().any(|port| self.protocol(*port) == Protocol::Http) {
+            return None;
+        }
+        if is_replaceable
+            && self.for_callers().iter().any(|it| self.is_named_http(*it) && self.has_readiness_probe(*it))
+        {
             return None;
         }
         let dialled = self.dialled();
         STORES.into_iter().find(|(port, _)| dialled.contains(port) && self.protocol(*port) == Protocol::Tcp)
     }
 
-    /// HTTP only if a name or a probe shows that, and none shows TLS.
+    /// HTTP only if a name or a probe shows that, and none shows TLS or another protocol.
     pub fn protocol(&self, port: u16) -> Protocol {
         let is_called = |names: &[&str]| self.entries(port).flat_map(words).any(|word| names.contains(&word));
         let schemes = self.probed(port, false);
-        let has_tls = schemes.contains(&"HTTPS") || (schemes.is_empty() && is_called(&TLS_WORDS));
-        if !has_tls && (!schemes.is_empty() || is_called(&HTTP_WORDS)) { Protocol::Http } else { Protocol::Tcp }
+        let is_other = schemes.contains(&"HTTPS") || (schemes.is_empty() && is_called(&OTHER_WORDS));
+        if !is_other && (!schemes.is_empty() || is_called(&HTTP_WORDS)) { Protocol::Http } else { Protocol::Tcp }
     }
 
     /// Those of `ports` that are most likely the service's main one.
     pub fn likeliest(&self, mut ports: Vec<u16>) -> Vec<u16> {
-        let is_named_http = |port| self.entries(port).any(|entry| entry.name.as_deref() == Some("http"));
-        if ports.iter().any(|port| is_named_http(*port)) {
-            ports.retain(|port| is_named_http(*port));
+        if ports.iter().any(|port| self.is_named_http(*port)) {
+            ports.retain(|port| self.is_named_http(*port));
         }
         ports
     }

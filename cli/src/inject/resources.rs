@@ -41,7 +41,7 @@ impl Size {
             let has_limit = !given["limits"][usual.resource].is_null();
             let (request, limit) = match flag {
                 Some(amount) => (amount.as_str(), amount.as_str()),
-                None if is_users || has_limit => continue,
+                None if is_users || has_limit || pod.spec.resources.has(usual.resource) => continue,
                 None if is_guaranteed => (usual.guaranteed, usual.guaranteed),
                 None => (usual.request, usual.limit),
             };
@@ -59,6 +59,9 @@ pub fn of_init_container(sidecar: &Value) -> Value {
     let mut resources = json!({});
     for (resource, request, guaranteed) in [("cpu", "10m", "100m"), ("memory", "32Mi", "64Mi")] {
         let limit = &sidecar["limits"][resource];
+        if limit.is_null() && sidecar["requests"][resource].is_null() {
+            continue;
+        }
         let is_guaranteed = !limit.is_null() && [limit, &Value::Null].contains(&&sidecar["requests"][resource]);
         resources["requests"][resource] = json!(if is_guaranteed { guaranteed } else { request });
         if !limit.is_null() {

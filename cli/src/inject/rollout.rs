@@ -1,5 +1,6 @@
 //! How a workload is rolled out and scaled, as far as the sidecar bears on it.
 
+use anyhow::{Result, ensure};
 use lameduck_cli::json::{list, text};
 use lameduck_cli::plan::Plan;
 use serde_json::{Value, json};
@@ -9,16 +10,23 @@ use super::patch::Patch;
 use super::workload::Workload;
 
 const MIN_READY: &str = "minReadySeconds";
+const USUAL_DEADLINE_S: u64 = 600;
 
 /// Otherwise a rollout ends every warm pod while the new ones are still cold.
-pub fn wait_for_warmup(workload: &mut Workload, plan: &Plan) {
+pub fn wait_for_warmup(workload: &mut Workload, plan: &Plan) -> Result<()> {
     let seconds = plan.config.warmup.as_ref().map_or(0, |warmup| warmup.duration.0.div_ceil(1000));
     undo(workload);
     let own = workload.spec()[MIN_READY].as_u64().unwrap_or(0);
     if own < seconds {
+        let deadline = workload.spec()["progressDeadlineSeconds"].as_u64().unwrap_or(USUAL_DEADLINE_S);
+        ensure!(
+            seconds < deadline || !["Deployment", "Rollout"].contains(&workload.kind.as_str()),
+            "warmup.duration: a rollout waits {seconds} s for each pod, so raise progressDeadlineSeconds from {deadline}"
+        );
         workload.record.min_ready = Some(own);
         workload.patch_spec(MIN_READY, Patch::Set(json!(seconds)));
     }
+    Ok(())
 }
 
 pub fn undo(workload: &mut Workload) {

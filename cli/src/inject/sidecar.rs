@@ -1,5 +1,7 @@
 //! Kubernetes without a mesh: `lameduck run` as a native sidecar, and hooks in the pod's own containers.
 
+use std::cmp::Reverse;
+
 use anyhow::{Result, ensure};
 use lameduck_cli::plan::{Plan, Platform, Pod};
 use lameduck_cli::settings::{Environment, Protocol, Settings};
@@ -31,7 +33,8 @@ pub fn inject(
     capture::undo(workload)?;
     probe::undo(workload)?;
     let (pod, services) = (workload.pod.clone(), inventory.services(workload.namespace.as_deref(), &workload.pod)?);
-    let (image, ports) = (settings::take_image(&mut settings)?, PodPorts::new(&pod, &services));
+    let (image, ports) =
+        (settings::take_image(&mut settings)?, PodPorts::new(&pod, &services, settings.registry.is_set()));
     let app = App::find(workload, &ports, &mut settings, captures)?;
     settings.port.set_default(free_port(&pod, GATE_PORT, &ports.dialled()));
     if captures {
@@ -44,7 +47,7 @@ pub fn inject(
     let public = probe::adopt(&app, &mut settings, &mut workload.warnings)?;
     let mut sidecar = container::own(workload, image.as_deref(), size)?;
     let environment = variables::provide(&mut sidecar, &app.container, &settings)?;
-    complete(&mut settings, &environment, &app, &services, workload)?;
+    complete(&mut settings, &environment, &app, &narrowest_first(&services, inventory)?, workload)?;
     let plan = settings::plan(&settings, Platform::Sidecar(Pod { public }), &environment)?;
     workload.warnings.extend(plan.warnings.iter().cloned());
     check_ports(workload, &plan)?;
@@ -56,12 +59,15 @@ pub fn inject(
     container::add(workload, as_sidecar(sidecar, &settings, &plan));
     // After the sidecar, so that Envoy starts meanwhile.
     capture.into_iter().for_each(|capture| workload.patch(&["spec", "initContainers"], Patch::PutNamed(capture)));
+    if workload.pod.spec.resources.has("memory") {
+        workload.warnings.push("the sidecar shares the pod's own resources; allow 128Mi more for it".into());
+    }
     hooks::add(workload, app.index, plan.ports.control)?;
     probe::report_passes(workload, &app, &plan);
     app.stop_self_registration(workload, &plan)?;
     grace::allow_for_drain(workload, &plan);
     announce_metrics(workload, &plan);
-    rollout::wait_for_warmup(workload, &plan);
+    rollout::wait_for_warmup(workload, &plan)?;
     rollout::warn_of_scaling(workload, inventory, &app.container.name);
     for gated in plan.ports.gated.iter().filter(|_| plan.relay.is_some()) {
         policies::check_relay(workload, inventory, gated)?;
@@ -104,11 +110,19 @@ fn gate_all(ports: &PodPorts, app: &App, settings: &mut Settings, workload: &mut
     Ok(())
 }
 
+/// A Service that also selects other workloads would take a relayed request to another service.
+fn narrowest_first<'a>(services: &'a [(usize, Service)], inventory: &Inventory) -> Result<Vec<&'a Service>> {
+    let width = |(place, service): &'a (usize, Service)| Ok((inventory.selected_by(*place)?.len(), service));
+    let mut services = services.iter().map(width).collect::<Result<Vec<_>>>()?;
+    services.sort_by_key(|(workloads, service)| (*workloads, Reverse(service.spec.selector.len())));
+    Ok(services.into_iter().map(|(_, service)| service).collect())
+}
+
 fn complete(
     settings: &mut Settings,
     environment: &Environment,
     app: &App,
-    services: &[(usize, Service)],
+    services: &[&Service],
     workload: &mut Workload,
 ) -> Result<()> {
     let bind = &settings.bind;
@@ -124,7 +138,7 @@ fn complete(
     let main = (settings.port.get(environment)?, app.port, settings.protocol.get(environment)?.unwrap_or_default());
     let further = settings.also_port.all(environment)?.into_iter().map(|it| (it.port, it.app, it.protocol));
     let balancer = |(gate, port, protocol): (Option<u16>, u16, Protocol)| {
-        let mut balancers = services.iter().map(|(_, it)| it).filter(|it| workload.may_relay_through(it));
+        let mut balancers = services.iter().filter(|it| workload.may_relay_through(it));
         balancers.find_map(|service| {
             let leads_there = |target: u16| target == port || Some(target) == gate;
             let entry = service.spec.ports.iter().find(|it| workload.pod.target(it).is_some_and(leads_there))?;

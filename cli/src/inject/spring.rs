@@ -15,15 +15,14 @@ pub fn name_service(workload: &mut Workload, app: &Container, settings: &mut Set
         let name = text(&entry["name"]);
         (name.into(), plain_value(entry).map_or_else(|| format!("${{{name}}}"), String::from))
     });
-    spring::adopt_entry(settings, variables);
+    spring::adopt_entry(settings, variables.chain(properties(app)));
     let sections = items(settings.registry.written().clone());
     let is_named = settings.service.is_set() || sections.iter().all(|section| !section["service"].is_null());
     // The registry has had it under the workload's name since its last injection.
     if !is_named && !workload.record.registers {
         let advice = "give its spring.application.name as --service or lameduck/service";
-        let is_springs = |name: String| ["SPRING", "EUREKA"].iter().any(|prefix| name.starts_with(prefix));
         ensure!(
-            !app.env.iter().any(|entry| is_springs(spring_name(text(&entry["name"])))),
+            !is_spring(app),
             "it is a Spring app, and no {APPLICATION_NAME} in its env shows the name that its callers look up; {advice}"
         );
         let mut pages = app.probes().filter_map(|(_, probe)| probe.http_get.as_ref());
@@ -40,4 +39,19 @@ pub fn name_service(workload: &mut Workload, app: &Container, settings: &mut Set
         name.clone()
     });
     Ok(())
+}
+
+pub fn is_spring(container: &Container) -> bool {
+    let is_springs = |name: String| ["SPRING", "EUREKA"].iter().any(|prefix| name.starts_with(prefix));
+    container.env.iter().any(|entry| is_springs(spring_name(text(&entry["name"])))) || !properties(container).is_empty()
+}
+
+/// In its arguments and Java's options, which Spring puts before its variables.
+fn properties(container: &Container) -> Vec<(String, String)> {
+    let options =
+        container.env.iter().filter(|entry| text(&entry["name"]).contains("JAVA")).map(|entry| &entry["value"]);
+    let properties = spring::properties_in(options.chain(&container.command).chain(&container.args).map(text));
+    let as_variable =
+        |value: String| value.split_once("$(").map_or(value.clone(), |_| value.replace("$(", "${").replace(')', "}"));
+    properties.into_iter().map(|(name, value)| (name, as_variable(value))).collect()
 }

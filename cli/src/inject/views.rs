@@ -57,6 +57,8 @@ pub struct PodSpec {
     pub volumes: Vec<Volume>,
     pub host_network: bool,
     pub os: Named,
+    pub node_selector: Labels,
+    pub resources: Resources,
     pub security_context: SecurityContext,
     pub image_pull_secrets: Vec<Named>,
     pub termination_grace_period_seconds: Option<u64>,
@@ -93,6 +95,8 @@ pub struct Volume {
 pub struct Container {
     pub name: String,
     pub image: Option<String>,
+    pub command: Vec<Value>,
+    pub args: Vec<Value>,
     pub ports: Vec<Port>,
     /// Whole entries, since they are copied.
     pub env: Vec<Value>,
@@ -211,6 +215,12 @@ pub struct Peer {
     pub pod_selector: Value,
     pub namespace_selector: Value,
     pub ip_block: Value,
+}
+
+impl Resources {
+    pub fn has(&self, resource: &str) -> bool {
+        self.requests.contains_key(resource) || self.limits.contains_key(resource)
+    }
 }
 
 impl Pod {

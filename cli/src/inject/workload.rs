@@ -27,6 +27,8 @@ pub struct Workload {
     pub settings: BTreeMap<String, String>,
     /// What `lameduck/container` names.
     pub container: Option<String>,
+    /// Its own, or that of the Argo Rollout that refers to it.
+    pub strategy: Value,
     pub record: Record,
     pub warnings: Vec<String>,
 }
@@ -88,6 +90,7 @@ impl Workload {
             namespace: object["metadata"]["namespace"].as_str().map(String::from),
             container: settings.remove("container"),
             settings,
+            strategy: object["spec"]["strategy"].clone(),
             record,
             warnings: Vec::new(),
         };
@@ -139,10 +142,13 @@ impl Workload {
 
     /// Argo Rollouts leads a preview or canary Service to a version that nobody has approved yet.
     pub fn may_relay_through(&self, service: &Service) -> bool {
-        let (strategy, name) = (&self.spec()["strategy"], service.metadata.name.as_str());
-        let (blue_green, canary) = (&strategy["blueGreen"], &strategy["canary"]);
+        let (blue_green, canary, name) =
+            (&self.strategy["blueGreen"], &self.strategy["canary"], &service.metadata.name);
         let approved = blue_green["activeService"].as_str().or(canary["stableService"].as_str());
-        !service.is_headless() && approved.map_or(canary["canaryService"] != name, |approved| approved == name)
+        let unapproved =
+            [&canary["canaryService"], &canary["pingPong"]["pingService"], &canary["pingPong"]["pongService"]];
+        let leads_to_ready = !service.is_headless() && !service.spec.publish_not_ready_addresses;
+        leads_to_ready && approved.map_or(unapproved.iter().all(|other| *other != name), |approved| approved == name)
     }
 
     /// The pods of the other kinds each have data or a node of their own, so one cannot answer for another.

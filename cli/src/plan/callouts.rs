@@ -13,6 +13,8 @@ const SPRING_PATHS: [&str; 2] = ["/actuator/health/readiness", "/actuator/health
 pub(super) struct Callouts<'a> {
     pub app: &'a Address,
     pub protocol: Protocol,
+    /// In a captured pod, where 127.0.0.1 in a URL stands for wherever the app listens.
+    pub is_all_on_apps_host: bool,
     pub environment: &'a Environment,
     /// Those that the probe and the hooks need, beyond `app` and `admin`.
     pub clusters: Vec<Cluster>,
@@ -125,6 +127,7 @@ impl Callouts<'_> {
             "tcp" => (json!({ "tcp": true }), self.app.port),
             _ => bail!("takes a URL that starts with http://, https://, https+insecure://, grpc:// or tcp://"),
         };
+        let host = if self.is_all_on_apps_host && host == "127.0.0.1" { &self.app.host } else { host };
         let address = Address { host: host.clone(), port: port.unwrap_or(default_port) };
         if !address.is_local() {
             call["authority"] = json!(address.to_string());

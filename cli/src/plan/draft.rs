@@ -38,7 +38,13 @@ impl Draft {
         let siblings = relay::siblings(inputs, !registries.is_empty())?;
         entry::describe(registries, settings, main.port, &mut names)?;
         let cover = relay::cover(inputs, siblings.as_ref(), ports, registries, &mut warnings)?;
-        let mut callouts = Callouts { app: &main.app, protocol: main.protocol, environment, clusters: Vec::new() };
+        let mut callouts = Callouts {
+            app: &main.app,
+            protocol: main.protocol,
+            is_all_on_apps_host: ports.are_captured,
+            environment,
+            clusters: Vec::new(),
+        };
         let mut filter = gate::configure(inputs, cover, &mut callouts, &mut names)?;
         relay::name_source(&mut filter, siblings.as_ref())?;
 

@@ -69,7 +69,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let kept_ports = succession::ports_to_keep()?;
     // A file that cannot be read is reported when the app starts.
     let app_variables = release.iter().flat_map(|release| release.read_variables().unwrap_or_default());
-    let mut settings = spring::read_settings(&arguments.flags, app_variables)?;
+    let mut settings = spring::read_settings(&arguments.flags, app_variables, &arguments.release.command)?;
     let (finds_host, finds_port) = (!settings.app_host.is_set(), !settings.app_port.is_set());
     if arguments.share_in.is_some() {
         // The pod's hooks were written for this one.

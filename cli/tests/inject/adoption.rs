@@ -193,3 +193,60 @@ fn every_workload_that_is_refused_is_named() {
         );
     }
 }
+
+#[test]
+fn springs_arguments_and_javas_options_count_too() {
+    let options =
+        json!([{ "name": "JAVA_TOOL_OPTIONS", "value": "-Xmx1g -Dspring.cloud.nacos.discovery.namespace=prod" }]);
+    let output =
+        &injected(NACOS, &[deployment_of(json!({ "env": options, "args": ["--spring.application.name=a"] }))])[0];
+    assert_eq!((setting(output, "service"), &setting(output, "registry")["namespace"]), (json!("a"), &json!("prod")));
+    let registers = [("SPRING_APPLICATION_NAME", "a"), ("SPRING_CLOUD_NACOS_DISCOVERY_REGISTER_ENABLED", "true")];
+    assert!(warnings(NACOS, &[with_variables(&registers)]).contains("REGISTER_ENABLED to false"));
+}
+
+#[test]
+fn what_is_registered_is_the_app_and_its_port_for_callers() {
+    for name in ["admin", "management"] {
+        let ports = json!([{ "name": name, "containerPort": 8081 }, { "name": "http", "containerPort": 8080 }]);
+        let input = [deployment_of(json!({ "ports": ports })), service(json!([{ "port": 8081 }]))];
+        assert_eq!(setting(&injected(NACOS, &input)[0], "app_port"), 8080);
+    }
+    let spring = json!({ "name": "app", "env": [{ "name": "SPRING_APPLICATION_NAME", "value": "a" }] });
+    let fronted = deployment(json!({ "containers": [app(json!({})), spring] }));
+    assert_refused(NACOS, &[fronted], "web has port 8080, but app is the Spring app");
+    let probed = with(spring, json!({ "readinessProbe": { "httpGet": { "port": 9000 } } }));
+    let input = [deployment(json!({ "containers": [{ "name": "sql" }, probed] })), service(json!([{ "port": 8080 }]))];
+    assert_eq!(setting(&injected(NACOS, &input)[0], "service"), "a");
+}
+
+#[test]
+fn relay_takes_no_service_that_leads_to_other_workloads_or_unready_pods() {
+    let labelled = |name: &str| {
+        let template = json!({ "metadata": { "labels": { "app": name, "part": "shop" } } });
+        named(name, with(plain(), json!({ "spec": { "template": template } })))
+    };
+    let all = named("all", with(http_service(), json!({ "spec": { "selector": { "app": null, "part": "shop" } } })));
+    let early = named("early", with(http_service(), json!({ "spec": { "publishNotReadyAddresses": true } })));
+    let output = injected(IMAGE, &[labelled("orders"), labelled("other"), all, early, http_service()]);
+    assert_eq!(setting(&output[0], "siblings"), "orders:80");
+}
+
+#[test]
+fn a_rollout_that_refers_to_a_deployment_lends_it_its_strategy() {
+    let spec = json!({
+        "workloadRef": { "kind": "Deployment", "name": "orders" },
+        "strategy": { "blueGreen": { "activeService": "live", "previewService": "next" } },
+    });
+    let rollout = named("roll", json!({ "kind": "Rollout", "spec": spec }));
+    let output = injected(IMAGE, &[plain(), rollout, named("next", http_service()), named("live", http_service())]);
+    assert_eq!(setting(&output[0], "siblings"), "live:80");
+}
+
+#[test]
+fn nothing_is_printed_that_kubernetes_would_reject() {
+    assert_refused(&format!("{NACOS} --set warmup.duration=10m"), &[plain()], "raise progressDeadlineSeconds from 600");
+    let budgeted = deployment(json!({ "resources": { "limits": { "cpu": "50m", "memory": "1Gi" } } }));
+    let output = &injected(IMAGE, &[budgeted])[0];
+    assert!(spec(output)["initContainers"].as_array().unwrap().iter().all(|it| it["resources"] == json!({})));
+}

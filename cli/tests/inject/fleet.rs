@@ -121,3 +121,41 @@ fn annotations_and_flags_narrow_the_choice() {
     assert_eq!((chosen("", wanted.clone()), chosen("--all", wanted)), (vec![true, false], vec![true, true]));
     assert_eq!(chosen("", json!({ "lameduck/inject": false })), [false, true]);
 }
+
+#[test]
+fn a_server_is_not_skipped_for_an_unlucky_name_or_number() {
+    let loki = json!({ "ports": [{ "name": "http-metrics", "containerPort": 3100 }], "readinessProbe": { "httpGet": { "port": 3100 } } });
+    let bare = deployment_of(json!({ "ports": null, "readinessProbe": null }));
+    let headless =
+        with(service(json!([{ "name": "grpc", "port": 50051 }])), json!({ "spec": { "clusterIP": "None" } }));
+    for (input, gated) in [
+        ([deployment_of(loki), service(json!([{ "port": 3100 }]))], "gates 3100/http,"),
+        (
+            [plain(), service(json!([{ "port": 8080 }, { "name": "tcp-web", "port": 9092 }]))],
+            "gates 8080/http and 9092/tcp,",
+        ),
+        ([bare, headless], "gates 50051/http,"),
+    ] {
+        assert!(report(IMAGE, &input).contains(gated), "{}", report(IMAGE, &input));
+    }
+}
+
+#[test]
+fn what_cannot_have_a_gate_is_left_as_it_is() {
+    let proxy = json!({ "name": "proxy", "restartPolicy": "Always", "ports": [{ "containerPort": 8080 }] });
+    let labelled =
+        |labels: Value| with(plain(), json!({ "spec": { "template": { "metadata": { "labels": labels } } } }));
+    for (other, reason) in [
+        (deployment(json!({ "nodeSelector": { "kubernetes.io/os": "windows" } })), "only on Linux"),
+        (deployment(json!({ "initContainers": [proxy] })), "one of its init containers"),
+        (labelled(json!({ "istio.io/rev": "stable" })), "give --istio"),
+        (
+            with(plain(), json!({ "kind": "ReplicaSet", "metadata": { "ownerReferences": [{}] } })),
+            "another object owns it",
+        ),
+    ] {
+        let input = [named("other", other), plain(), service(json!([{ "port": 8080 }]))];
+        assert_eq!(injected(IMAGE, &input)[0], input[0]);
+        assert!(report(IMAGE, &input).contains(reason), "{reason}");
+    }
+}

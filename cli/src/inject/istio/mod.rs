@@ -64,7 +64,12 @@ pub fn inject(
     }
     let services = inventory.services(workload.namespace.as_deref(), &workload.pod)?;
     let copier = container::own(workload, settings::take_image(&mut settings)?.as_deref(), size)?;
-    let app = App::find(workload, &PodPorts::new(&workload.pod, &services), &mut settings, false)?;
+    let app = App::find(
+        workload,
+        &PodPorts::new(&workload.pod, &services, settings.registry.is_set()),
+        &mut settings,
+        false,
+    )?;
     app.ensure_http(&settings)?;
     spring::name_service(workload, &app.container, &mut settings)?;
     let public = probe::adopt(&app, &mut settings, &mut workload.warnings)?;
@@ -88,7 +93,7 @@ pub fn inject(
     probe::report_passes(workload, &app, &plan);
     app.stop_self_registration(workload, &plan)?;
     grace::allow_for_drain(workload, &plan);
-    rollout::wait_for_warmup(workload, &plan);
+    rollout::wait_for_warmup(workload, &plan)?;
     resources::add(&plan, &image, &place, workload, inventory);
     Ok(plan)
 }
