@@ -103,6 +103,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     ports::ensure_free_for_envoy(&plan)?;
     release.iter().try_for_each(|_| ports::ensure_free_for_app(&plan))?;
+    let _reserved = release.as_ref().map(|_| ports::reserve_for_envoy(&plan)).transpose()?;
 
     if plan.callers.address == CallerAddress::Real {
         real_address::ensure_it_works(&plan)?;

@@ -3,10 +3,12 @@
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::ops::RangeInclusive;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use lameduck_cli::plan::Plan;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// Above the range from which Linux gives ports to outgoing connections.
@@ -41,6 +43,21 @@ pub fn ensure_free_for_envoy(Plan { ports, bind, .. }: &Plan) -> Result<()> {
             _ => anyhow!("cannot listen on port {port}: {error}; give another {flag}"),
         })
     })
+}
+
+/// Keeps an app that starts before Envoy from taking a callers' port. Envoy can share it, as it sets `SO_REUSEPORT`.
+pub fn reserve_for_envoy(Plan { ports, bind, .. }: &Plan) -> Result<Vec<OwnedFd>> {
+    let reserve = |port: u16| {
+        let family = if bind.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let socket = socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        sockopt::set_socket_reuseport(&socket, true)?;
+        // Only for the bind, which the closed connections of an earlier server would otherwise prevent.
+        sockopt::set_socket_reuseaddr(&socket, true)?;
+        rustix::net::bind(&socket, &SocketAddr::new(*bind, port))?;
+        sockopt::set_socket_reuseaddr(&socket, false).map(|()| socket)
+    };
+    let reserved = ports.gated.iter().map(|gated| gated.listens_on);
+    reserved.map(|port| reserve(port).with_context(|| format!("cannot reserve port {port}"))).collect()
 }
 
 /// Whatever listens there would pass the probe in the app's place.
