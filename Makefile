@@ -11,6 +11,9 @@ CLI_PROFILE ?= command
 STATIC ?= -C target-feature=+crt-static
 PREFIX ?= /usr/local
 E2E = $(CARGO) test --locked --package e2e --no-fail-fast
+OLDEST = oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest"
+# The modules of the tests that rest on how Envoy itself behaves. The others test the filter's logic.
+ENVOY_DEPENDENT = gate protocols reloads hot_restart stalls traps observability requests crash hops forgery strangers capture
 
 .PHONY: help build module traps install dist schema configs demo test test-core test-e2e test-all test-chaos test-compose \
 	test-cluster test-istio test-nacos lint bench-deploy bench-overhead bench-discovery bench-stall bench-pod clean
@@ -48,24 +51,24 @@ configs: build ## Regenerate the Envoy configurations and manifests in envoy/ fr
 demo: build ## Restart two apps under load: with a plain SIGTERM, through lameduck, and with relay
 	@$(RUN) demo
 
-test: test-core test-e2e ## The core on virtual time, then the module in Envoy with r-nacos
+test: test-core test-e2e ## The core on virtual time, the command, and the module in Envoy with r-nacos
 
 test-core:
-	@$(CARGO) test --locked --package lameduck --test core
-	@$(CARGO) test --locked --package lameduck --profile simulation --test simulation
-	@runner=$$(scripts/tool.sh wasm-bindgen-test-runner) && export CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUNNER="$$runner" && \
-		$(CARGO) test --locked --package lameduck --no-default-features --test core $(WASM)
+	@$(CARGO) test --locked --package lameduck --profile simulation --test core --test simulation
 
 test-e2e: build traps
 	@$(CARGO) test --locked --package lameduck-cli --test config --test inject --test supervisor
-	@$(E2E) --test filter --test relay --test transparent
+	@$(E2E) --test filter --test transparent
 
 # The tests make a sidecar image from a base of their own.
 test-all: export SIDECAR_BASE = none
-test-all: test test-chaos dist ## Also Eureka, Consul, Spring callers, the deploy recipes and the oldest Envoy
+test-all: test test-chaos dist ## Also relay, Eureka, Consul, real servers, the deploy recipes and the oldest Envoy
+	@runner=$$(scripts/tool.sh wasm-bindgen-test-runner) && export CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUNNER="$$runner" && \
+		$(CARGO) test --locked --package lameduck --no-default-features --test core $(WASM)
 	@$(CARGO) build --locked --package e2e --example clock_preload
-	@$(E2E) --test run --test first_try --test peers --test registries --test gateway --test bounds --test deploy --test clock --test compatibility
-	@oldest=$$(scripts/tool.sh envoy-oldest) && export ENVOY="$$oldest" && $(E2E) --test transparent --test filter --test relay
+	@$(E2E) $(addprefix --test ,relay run first_try peers registries gateway bounds deploy clock compatibility)
+	@$(OLDEST) && $(E2E) --test transparent
+	@$(OLDEST) && $(E2E) --test filter --test relay --test first_try -- $(addsuffix ::,$(ENVOY_DEPENDENT))
 
 test-chaos: build ## Relay and a gateway under random faults (LAMEDUCK_SEED, LAMEDUCK_CHAOS_FOR=20m)
 	@$(E2E) --test chaos -- --nocapture
@@ -77,7 +80,7 @@ test-compose: build ## Run the compose file in a private Docker engine (Linux, a
 	@$(E2E) --test compose -- --nocapture
 
 test-cluster: build ## Deploys under load on a private Kubernetes node (Linux with cgroup v1, as root)
-	@$(E2E) --test cluster -- --show-output $(ARGS)
+	@$(E2E) --test cluster -- --show-output --test-threads 4 $(ARGS)
 
 test-istio: build ## The same under a real Istio, whose programs and charts you name in ISTIO_HOME
 	@$(E2E) --test cluster -- --show-output --ignored istio:: $(ARGS)
