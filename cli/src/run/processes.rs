@@ -117,7 +117,7 @@ impl Processes {
         events.extend(ending(&mut self.other_envoy).map(Event::OtherProxyEnded));
         self.whereabouts.follow(&mut self.apps, self.envoy.iter_mut().chain(&mut self.other_envoy));
         if let Some(envoy) = &self.envoy {
-            self.memory_watch.look(envoy.group.leader, self.setup.envoy.pause_size);
+            events.extend(self.memory_watch.look(envoy.group.leader, self.setup.envoy.pause_size));
         }
         events
     }

@@ -173,8 +173,8 @@ impl Deploy {
         let status =
             instance.proxy.status.as_ref().filter(|status| status.deploy.is_some() || status.proxy_restarts > 0);
         let losses = status.and_then(|status| instance.losses_since(self.beginning, status));
-        let mut lines =
-            vec![format!("{cause}; the old one {old}; {}", losses.as_deref().unwrap_or("callers lost nothing"))];
+        let losses = losses.as_deref().unwrap_or(instance.no_losses_since(self.beginning));
+        let mut lines = vec![format!("{cause}; the old one {old}; {losses}")];
         let last_lines = &instance.apps[self.old.other() as usize].last_lines;
         if !last_lines.is_empty() {
             lines.push("The new app's last lines:".into());

@@ -61,14 +61,22 @@ impl Instance {
         Some(counted.map_or(replaced.into(), |counted| format!("{counted}; {replaced}")))
     }
 
+    /// What may be said if no loss was counted. The gate does not see every caller.
+    pub fn no_losses_since(&self, beginning: Beginning) -> &'static str {
+        if self.proxy.full_until >= Some(beginning.at) {
+            "no loss was counted, but Envoy was near its memory limit, so callers may have failed before the gate"
+        } else if self.rules.has_tcp_port {
+            "callers lost nothing, but calls inside TCP connections are not counted"
+        } else {
+            "callers lost nothing"
+        }
+    }
+
     /// The last line of an order that was carried out. `done` is its verb, such as "deployed".
     pub fn account(&self, done: &str, beginning: Beginning, status: &Status, now: Millis) -> Report {
         let took = format!("{done} in {:.1} s", (now - beginning.at) as f64 / 1000.0);
         match self.losses_since(beginning, status) {
-            None if self.rules.has_tcp_port => {
-                Report::Done(format!("{took}; callers lost nothing, but calls inside TCP connections are not counted"))
-            }
-            None => Report::Done(format!("{took}; callers lost nothing")),
+            None => Report::Done(format!("{took}; {}", self.no_losses_since(beginning))),
             Some(losses) => Report::Lossy(format!("{took}; {losses}")),
         }
     }

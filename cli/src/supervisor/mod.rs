@@ -158,6 +158,9 @@ impl Supervisor {
                 app.on_gone(Vec::new());
             }
             (Event::ProxyEnded(how), _) => self.instance.proxy.on_ended(how),
+            (Event::ProxyIsFull(is_full), _) => {
+                self.instance.proxy.full_until = Some(if is_full { Millis::MAX } else { step.now });
+            }
             (Event::Answer(ticket, result), _) => self.instance.proxy.on_answer(ticket, result, step.now),
             (Event::OtherProxyEnded(how), Task::Reload(reload)) => reload.on_other_proxy_ended(&how),
             (Event::ReloadPrepared(result), Task::Reload(reload)) => reload.on_prepared(result),

@@ -37,6 +37,8 @@ pub(super) struct Proxy {
     pub status: Option<Status>,
     pub restarts: u64,
     pub started_at: Millis,
+    /// The end of the last time in which it was near its memory limit.
+    pub full_until: Option<Millis>,
     tickets: Ticket,
     command: Option<Command>,
     command_due: Millis,
@@ -56,6 +58,7 @@ impl Proxy {
             status: None,
             restarts,
             started_at: now,
+            full_until: None,
             tickets: 0,
             command: None,
             command_due: 0,

@@ -95,7 +95,7 @@ impl Reload {
                 if step.now >= (*busy_at + QUIET).min(*since + instance.rules.drain_timeout.max(QUIET)) {
                     let took = format!("reloaded in {:.1} s", (step.now - self.beginning.at) as f64 / 1000.0);
                     let report = match (requests, streams) {
-                        (0, 0) => Report::Done(format!("{took}; callers lost nothing")),
+                        (0, 0) => Report::Done(format!("{took}; {}", instance.no_losses_since(self.beginning))),
                         (0, _) => Report::Done(format!("{took}; {streams} long streams ended with the old Envoy")),
                         _ => Report::Lossy(format!("{took}; drain.timeout cut {requests} requests in the old Envoy")),
                     };

@@ -178,3 +178,17 @@ fn an_envoy_that_ends_or_freezes_is_replaced_and_spoils_the_restart_that_it_fall
         assert_eq!(world.served(), Some(&release("good", 1)));
     }
 }
+
+#[test]
+fn no_order_says_that_callers_lost_nothing_if_envoy_was_full_meanwhile() {
+    let mut world = serving(rules());
+    for order in [deploy("good", 1), deploy("crashing", 2), restart("good", 3)] {
+        world.send(Event::ProxyIsFull(true));
+        let client = world.order(order);
+        world.send(Event::ProxyIsFull(false));
+        let outcome = outcome(&mut world, client);
+        assert!(outcome.contains("near its memory limit") && !outcome.contains("lost nothing"), "{outcome}");
+    }
+    let client = world.order(deploy("good", 4));
+    assert!(outcome(&mut world, client).contains("callers lost nothing"));
+}

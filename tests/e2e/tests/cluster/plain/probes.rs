@@ -18,6 +18,17 @@ fn running_pod(scene: &Scene) -> Pod {
     eventually("the app runs", || scene.pods(), |pods| pods.iter().any(runs)).remove(0)
 }
 
+/// It is a file in memory, which Envoy's first two arguments name.
+fn envoy_config(pod: &Pod) -> Value {
+    let processes = std::fs::read_dir(pod.process("lameduck").join("root/proc")).unwrap();
+    let config = processes.map(|process| process.unwrap().path()).find_map(|process| {
+        let command = std::fs::read_to_string(process.join("cmdline")).ok()?;
+        let file = command.split('\0').nth(2)?.strip_prefix("/dev/")?;
+        std::fs::read(process.join(file)).ok()
+    });
+    serde_json::from_slice(&config.expect("no Envoy runs")).unwrap()
+}
+
 #[test]
 fn a_guaranteed_pod_under_a_quota_with_a_redirecting_probe_is_listed_only_after_its_delay() {
     const DELAY_S: u64 = 8;
@@ -32,6 +43,10 @@ fn a_guaranteed_pod_under_a_quota_with_a_redirecting_probe_is_listed_only_after_
     assert!(listed_at.duration_since(started_at.unwrap()).unwrap().as_secs() >= DELAY_S);
     scene.settle();
     assert_eq!(pod.json["status"]["qosClass"], "Guaranteed");
+
+    // No setting names the sidecar's 256Mi, so `run` has read it from the control group.
+    let heap = &envoy_config(&pod)["overload_manager"]["resource_monitors"][0]["typed_config"];
+    assert_eq!(heap["max_heap_size_bytes"], 216 << 20);
 }
 
 #[test]

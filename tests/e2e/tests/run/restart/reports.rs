@@ -63,6 +63,24 @@ fn callers_that_are_refused_beyond_the_limit_fail_the_restart() {
 }
 
 #[test]
+fn a_restart_that_fills_envoys_memory_does_not_say_that_callers_lost_nothing() {
+    let instance = Instance::alone();
+    let run = Server::TestApp.run(&instance, &["--max-memory", "128Mi"]);
+    let upload = || http::send("POST", &instance.url("/sink"), &[], &[b'x'; 200_000]).unwrap().expect_status(200);
+    let (said, _) = std::thread::scope(|scope| {
+        restart_slowly(&instance, || {
+            for _ in 0..200 {
+                scope.spawn(upload);
+                std::thread::sleep(std::time::Duration::from_millis(5));
+            }
+            wait_for_line(&run, "Envoy has reached");
+            0
+        })
+    });
+    said.expect(0, "no loss was counted, but Envoy was near its memory limit");
+}
+
+#[test]
 fn a_plain_reply_is_waited_for_whatever_its_caller_would_accept() {
     let instance = Instance::alone();
     let _run = Server::TestApp.run(&instance, &["--set", "drain.stream_timeout=100ms"]);
