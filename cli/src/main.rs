@@ -19,7 +19,7 @@ mod run;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Starts, stops and restarts a service without a failed request.
 #[derive(Parser)]
@@ -60,7 +60,8 @@ enum Command {
 
 fn main() -> ExitCode {
     resolver::use_only_files_and_dns();
-    let outcome = match Arguments::parse().command {
+    let matches = without_empty_variables(Arguments::command()).get_matches();
+    let outcome = match Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Remote(command) => Ok(remote::act(&command)),
         Command::Check(arguments) => check::check(&arguments),
@@ -80,4 +81,12 @@ fn main() -> ExitCode {
     });
     console::flush();
     code
+}
+
+/// Compose and Helm leave a variable empty where they have no value for it.
+fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |flag: &clap::Arg| flag.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    command
+        .mut_args(|flag| if is_empty(&flag) { flag.env(None) } else { flag })
+        .mut_subcommands(without_empty_variables)
 }

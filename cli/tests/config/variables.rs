@@ -64,3 +64,20 @@ fn a_host_may_be_a_variable() {
         ["node"; 2]
     );
 }
+
+#[test]
+fn an_empty_variable_is_unset_for_every_flag() {
+    let mut names = Vec::new();
+    for verb in ["run", "config", "check", "drain", "deploy", "inject"] {
+        let help = std::process::Command::new(env!("CARGO_BIN_EXE_lameduck")).args([verb, "--help"]).output().unwrap();
+        let help = String::from_utf8(help.stdout).unwrap();
+        names.extend(help.split("[env: ").skip(1).map(|rest| rest.split(['=', ']']).next().unwrap().to_owned()));
+    }
+    let empty: Vec<_> = names.iter().map(|name| (name.as_str(), "")).collect();
+    assert!(empty.contains(&("LAMEDUCK_MODULE", "")) && empty.contains(&("LAMEDUCK_GRACE", "")));
+    assert_eq!(printed(run("", &empty, "")), printed(run("", &[], "")));
+
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_lameduck"));
+    let output = command.env_clear().envs(empty).args(["run", "--set", "no_such_key=1"]).output().unwrap();
+    assert_refused(output, "no_such_key");
+}
