@@ -57,7 +57,11 @@ pub fn properties_in<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<(Strin
 pub fn adopt_entry(settings: &mut Settings, variables: impl Iterator<Item = (String, String)>) {
     let variables: BTreeMap<_, _> = variables.map(|(name, value)| (spring_name(&name), value)).collect();
     let property = |name: &str| variables.get(&spring_name(name)).filter(|value| !value.trim().is_empty());
-    let (mut sections, is_named) = (items(settings.registry.written().clone()), settings.service.is_set());
+    // `inject` writes this where the name may come from `envFrom`, which may bring a registry's own property too.
+    let service = text(settings.service.written());
+    let is_springs = service.starts_with(&format!("${{{APPLICATION_NAME}:")) && service.ends_with('}');
+    let (mut sections, is_named) =
+        (items(settings.registry.written().clone()), settings.service.is_set() && !is_springs);
     let mut name = property(APPLICATION_NAME).filter(|_| !sections.is_empty());
     for section in sections.iter_mut().filter(|section| section.is_object()) {
         let url = text(&section["url"]).trim().to_lowercase();

@@ -118,6 +118,17 @@ fn the_entry_goes_where_springs_variables_would_have_put_it() {
 }
 
 #[test]
+fn a_registrys_own_property_wins_over_the_name_that_inject_leaves_to_the_pod() {
+    let registry = Registry::running(Kind::Nacos);
+    let instance = Instance::registered(&registry.client)
+        .with("LAMEDUCK_SERVICE", "${SPRING_APPLICATION_NAME:orders}")
+        .with("SPRING_CLOUD_NACOS_DISCOVERY_SERVICE", "checkout");
+    let _run = instance.run(&[], &instance.app.command());
+    wait::until("its callers see it", || registry.client.callable("checkout").len() == 1);
+    assert!(registry.client.callable("orders").is_empty());
+}
+
+#[test]
 fn the_app_gets_its_port_and_springs_switches_unless_they_are_set() {
     let registry = Registry::running(Kind::Nacos);
     let variables = |instance: &Instance| {
