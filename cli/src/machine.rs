@@ -15,6 +15,10 @@ pub fn address_toward(server: SocketAddr) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.ip())
 }
 
+pub fn has_address(ip: IpAddr) -> bool {
+    UdpSocket::bind((ip, 0)).is_ok()
+}
+
 pub fn has_only_ipv6() -> bool {
     source_for(Ipv4Addr::LOCALHOST.into()) == Some(OTHER_LOOPBACK) && source_for(Ipv6Addr::LOCALHOST.into()).is_some()
 }

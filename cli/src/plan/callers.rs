@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::inputs::Inputs;
 use super::platform::Platform;
 use super::ports::Ports;
-use crate::machine::{OTHER_LOOPBACK, source_for};
+use crate::machine::{OTHER_LOOPBACK, has_address, source_for};
 use crate::settings::CallerAddress;
 
 pub struct Callers {
@@ -47,8 +47,8 @@ impl Callers {
     }
 }
 
-/// A configuration that leaves its address to a variable is meant for any machine.
+/// Envoy cannot call the app from an address that its machine does not have.
 fn is_for_another_machine(Inputs { settings, platform, .. }: Inputs) -> Result<bool> {
-    let has_variable = settings.ip.text()?.is_some_and(|ip| matches!(ip, crate::settings::Text::Variable(_)));
-    Ok(matches!(platform, Platform::OwnEnvoy) && has_variable)
+    let is_elsewhere = settings.ip.text()?.is_some_and(|ip| !ip.printed().parse().is_ok_and(has_address));
+    Ok(matches!(platform, Platform::OwnEnvoy) && is_elsewhere)
 }

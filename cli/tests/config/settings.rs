@@ -249,3 +249,12 @@ fn several_ports_are_relayed_if_the_siblings_can_be_called_on_each() {
         ["stall"; 2]
     );
 }
+
+#[test]
+fn a_configuration_for_another_machine_does_not_call_the_app_from_this_ones_address() {
+    let output = run("--service orders --registry nacos://127.0.0.1 --ip 203.0.113.9", &[], "");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("--caller-address"));
+    let config = printed(output);
+    let remote = config["clusters"].as_array().unwrap().iter().find(|it| it["name"] == "app_remote").unwrap();
+    assert_eq!(remote["upstream_bind_config"]["source_address"]["address"], "127.0.0.6");
+}
