@@ -1,6 +1,6 @@
 //! `lameduck check`: what would go wrong with these settings, here.
 
-use std::net::{IpAddr, TcpStream, UdpSocket};
+use std::net::{IpAddr, TcpStream};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -10,7 +10,8 @@ use lameduck::http::Failure;
 use lameduck::probe_call::{self, ProbeAnswer};
 use lameduck::probe_protocol::ProbeProtocol;
 use lameduck::registry::{Host, Instance, Kind, Server};
-use lameduck::status::Status;
+use lameduck::status::{Phase, Status};
+use lameduck_cli::machine::has_address;
 use lameduck_cli::outcome::wrong_path_advice;
 use lameduck_cli::plan::{GatedPort, Plan, USUAL_PORT};
 use lameduck_cli::settings::{Environment, Flags, Protocol, Settings};
@@ -21,15 +22,15 @@ use crate::console::print_table;
 use crate::control::{Control, direct_agent};
 use crate::remote::status::masks;
 use crate::roster;
+use crate::run::StopTimes;
 use Finding::{Fail, Pass, Warn};
 
 const TLS_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The time that the platform gives between its stop signal and SIGKILL, such as 30s
-    #[arg(long, env = "LAMEDUCK_GRACE", value_parser = crate::duration::parse)]
-    grace: Option<Duration>,
+    #[command(flatten)]
+    times: StopTimes,
     #[command(flatten)]
     flags: Flags,
 }
@@ -64,9 +65,9 @@ pub fn check(arguments: &Arguments) -> Result<ExitCode> {
     if plan.registries.is_empty() {
         findings.push(("registry", Pass("none is set, so lameduck only gates and drains".into())));
     }
-    findings.push(("probe", probe(&caller, &plan)));
+    findings.push(("probe", probe(&caller, &plan, running.as_ref())));
     findings.extend(serves_https(&plan).map(|finding| ("protocol", finding)));
-    findings.push(("grace", grace(&plan, arguments.grace)));
+    findings.push(("grace", grace(&plan, &arguments.times)));
 
     let has_failed = findings.iter().any(|(_, finding)| matches!(finding, Fail(_)));
     let row = |(subject, finding): (&str, Finding)| match finding {
@@ -84,10 +85,8 @@ fn settings(flags: &Flags) -> Result<Settings> {
     let port = settings.port.get(&Environment::of_process())?.unwrap_or(USUAL_PORT);
     if let Some(running) = roster::all().into_iter().find(|entry| entry.port == port) {
         settings.control_port.set_default(running.control_port);
-        if let Some(app) = running.app {
-            settings.app_port.set(app.port());
-            settings.app_host.set(app.ip().to_string());
-        }
+        running.app.map(|app| app.port()).or(running.asked_port).into_iter().for_each(|it| settings.app_port.set(it));
+        running.app.iter().for_each(|app| settings.app_host.set(app.ip().to_string()));
     }
     Ok(settings)
 }
@@ -129,7 +128,7 @@ fn is_this_one(host: &Host, instance: &Instance) -> bool {
 
 /// An entry that leads to the app's own port on this machine.
 fn is_the_app(host: &Host, instance: &Instance, app_port: u16) -> bool {
-    let is_here = |ip: IpAddr| ip == instance.ip || UdpSocket::bind((ip, 0)).is_ok();
+    let is_here = |ip: IpAddr| ip == instance.ip || has_address(ip);
     host.port == app_port && ip_of(host).is_some_and(is_here)
 }
 
@@ -156,13 +155,17 @@ fn siblings(hosts: &[Host], instance: &Instance, app_port: u16) -> Finding {
     }
 }
 
-fn probe(caller: &Caller, plan: &Plan) -> Finding {
+fn probe(caller: &Caller, plan: &Plan, running: Option<&Status>) -> Finding {
     let Some(readiness) = &plan.config.readiness else {
         return Pass("there is none; the instance waits for `lameduck ready`".into());
     };
     let address = caller.address_of(&readiness.cluster.0);
     if let Err(error) = TcpStream::connect((address.host.as_str(), address.port)) {
-        return Fail(format!("{address}: {error}; start the app first, or check --app-port and --ready"));
+        let has_own_port = address.port != plan.ports.main().app.port;
+        return match running.is_some_and(|status| status.phase == Phase::Serving) && has_own_port {
+            true => Warn(format!("{address}: {error}, but the instance serves; a deploy moves the probe's port")),
+            false => Fail(format!("{address}: {error}; start the app first, or check --app-port and --ready")),
+        };
     }
     match readiness.kind {
         ProbeKind::Tcp => Pass(format!("{address} accepts connections")),
@@ -214,12 +217,16 @@ fn serves_https(plan: &Plan) -> Option<Finding> {
     Some(Fail(format!("the app serves HTTPS itself on {app}, so no request can reach it; give {flag}")))
 }
 
-fn grace(plan: &Plan, grace: Option<Duration>) -> Finding {
+fn grace(plan: &Plan, StopTimes { grace, stop_timeout }: &StopTimes) -> Finding {
+    let full = plan.budget.full_grace_s(*stop_timeout);
     let [app, proxy] = [plan.budget.app, plan.budget.proxy].map(|budget| budget.as_secs());
     let budget = format!("a stop takes up to {proxy} s, and the app's own shutdown begins after at most {app} s");
     match grace.map(|grace| grace.as_secs()) {
         None => Warn(format!("{budget}; give --grace to check the platform's limit")),
-        Some(grace) if grace >= proxy => Pass(format!("{grace} s is enough: {budget}")),
+        Some(grace) if grace >= full => Pass(format!("{grace} s is enough: {budget}")),
+        Some(grace) if grace >= proxy => {
+            Warn(format!("{grace} s is tight: {budget}; with that shutdown, a full drain needs {full} s"))
+        }
         Some(grace) => Fail(format!("{grace} s is too short: {budget}; raise it, or lower the waits under drain")),
     }
 }

@@ -14,7 +14,7 @@ const PREFIX: &str = "lameduck/about/";
 const PATIENCE: Duration = Duration::from_secs(2);
 const ENTRY_LIMIT: u64 = 4096;
 
-static APP: Mutex<Option<SocketAddr>> = Mutex::new(None);
+static APP: Mutex<Option<(u16, Option<SocketAddr>)>> = Mutex::new(None);
 
 /// Any local user can read it, so it holds no secret.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Entry {
     pub control_port: u16,
     /// Where the app listens, if `run` has started and found it.
     pub app: Option<SocketAddr>,
+    /// The port that `run` has asked the app for. It can serve there a moment before it is found.
+    pub asked_port: Option<u16>,
     pub pid: u32,
 }
 
@@ -56,12 +58,13 @@ pub fn announce(entry: &Entry) {
 }
 
 fn tell(mut asker: UnixStream, entry: &Entry) {
-    let entry = Entry { app: APP.lock().ok().and_then(|app| *app), ..entry.clone() };
+    let (asked_port, app) = APP.lock().ok().and_then(|app| *app).unzip();
+    let entry = Entry { app: app.flatten(), asked_port, ..entry.clone() };
     _ = asker.write_all(serde_json::json!(entry).to_string().as_bytes());
 }
 
-pub fn note_app(address: Option<SocketAddr>) {
-    _ = APP.lock().map(|mut app| *app = address);
+pub fn note_app(asked_and_found: Option<(u16, Option<SocketAddr>)>) {
+    _ = APP.lock().map(|mut app| *app = asked_and_found);
 }
 
 /// In the order of their ports. One that does not answer is still there, with nothing but its control port.

@@ -17,7 +17,7 @@ x-instance: &instance
     LAMEDUCK_GRACE: 150s
     PATH: /tools/bin:/usr/local/bin:/usr/bin:/bin
   healthcheck: { test: [CMD, lameduck, status], interval: 5s, start_period: 60s }
-  # The same as LAMEDUCK_GRACE, and above what `lameduck check` says that a stop takes. Docker's default is 10 s.
+  # The same as LAMEDUCK_GRACE, which `lameduck check` tests. Docker's default is 10 s.
   stop_grace_period: 150s
   volumes: ["./app.sh:/app.sh:ro", "tools:/tools:ro"]
   depends_on:

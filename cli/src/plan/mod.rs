@@ -94,6 +94,13 @@ pub struct Budget {
     pub proxy: Duration,
 }
 
+impl Budget {
+    /// The grace period in seconds that a full drain and the app's own shutdown fit into.
+    pub fn full_grace_s(&self, stop_timeout: Duration) -> u64 {
+        (self.app + stop_timeout).max(self.proxy).as_secs() + 1
+    }
+}
+
 impl Plan {
     /// For Envoy on this machine, with the variables of this process.
     pub fn for_run(settings: &Settings, starts_app: bool) -> Result<Self> {

@@ -16,7 +16,7 @@ use super::tree::{Member, Roles};
 pub struct App {
     pub group: Group,
     /// The main one comes first.
-    ports: Vec<u16>,
+    pub ports: Vec<u16>,
     /// Where it was found to listen for callers.
     pub address: Option<SocketAddr>,
     pub output: Option<Output>,

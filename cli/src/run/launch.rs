@@ -129,7 +129,8 @@ impl AppSetup {
         let mut names = text.split("{port:").skip(1).filter_map(|rest| rest.split_once('}')?.0.parse::<u16>().ok());
         match names.next() {
             Some(name) => {
-                bail!("{{port:{name}}}: {name} is neither a further port nor the port of the probe or of a hook")
+                let known = self.ports.iter().skip(1).map(|port| format!(", {{port:{}}}", port.name));
+                bail!("{{port:{name}}}: is no placeholder here; there are {{port}}{}", known.collect::<String>())
             }
             None => Ok(text),
         }

@@ -41,6 +41,7 @@ use hot_restart::HotRestart;
 use processes::Processes;
 use search::Unknowns;
 use setup::Setup;
+pub use setup::StopTimes;
 use succession::Handover;
 
 #[derive(clap::Args)]

@@ -28,18 +28,25 @@ pub struct Options {
     /// What the app gets once it may stop [default: TERM]
     #[arg(long, env = "LAMEDUCK_STOP_SIGNAL", value_name = "SIGNAL")]
     stop_signal: Option<String>,
-    /// How long the app gets from that signal to SIGKILL
-    #[arg(long, env = "LAMEDUCK_STOP_TIMEOUT", default_value = "30s", value_parser = crate::duration::parse)]
-    #[arg(value_name = "DURATION")]
-    stop_timeout: Duration,
-    /// How long the platform waits between its stop signal and SIGKILL; a stop is fitted into it
-    #[arg(long, env = "LAMEDUCK_GRACE", value_parser = crate::duration::parse, value_name = "DURATION")]
-    grace: Option<Duration>,
+    #[command(flatten)]
+    times: StopTimes,
     /// Whether an app that has crashed is started again
     #[arg(long, env = "LAMEDUCK_RESTART", default_value = "never", value_name = "WHEN")]
     restart: RestartPolicy,
     #[command(flatten)]
     envoy: envoy::Options,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct StopTimes {
+    /// How long the app gets from its stop signal to SIGKILL
+    #[arg(long, env = "LAMEDUCK_STOP_TIMEOUT", default_value = "30s", value_parser = crate::duration::parse)]
+    #[arg(value_name = "DURATION")]
+    pub stop_timeout: Duration,
+    /// How long the platform waits between its stop signal and SIGKILL; a stop is fitted into it
+    #[arg(long, env = "LAMEDUCK_GRACE", value_parser = crate::duration::parse, value_name = "DURATION")]
+    pub grace: Option<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -72,9 +79,9 @@ impl Setup {
         let rules = Rules {
             port: plan.ports.main().port,
             app_ports: app.main_ports(),
-            stop_timeout: options.stop_timeout.as_millis() as Millis,
+            stop_timeout: options.times.stop_timeout.as_millis() as Millis,
             restarts_on_failure: options.restart == RestartPolicy::OnFailure,
-            grace: options.grace.map_or(assumed, |grace| Grace::Given(grace.as_millis() as Millis)),
+            grace: options.times.grace.map_or(assumed, |grace| Grace::Given(grace.as_millis() as Millis)),
             starts_app_after_proxy: plan.config.readiness.as_ref().is_none_or(|probe| probe.manual_start),
             relays: plan.config.relays(),
             has_tcp_port: plan.ports.gated.iter().any(|gated| gated.protocol == Protocol::Tcp),
@@ -105,8 +112,7 @@ impl Setup {
     /// One line, if a stop has less time than it may need.
     pub fn note_on_grace(&self, plan: &Plan) -> Option<String> {
         let within = Duration::from_millis(self.rules.app_signal_within()?);
-        let enough =
-            (plan.budget.app + Duration::from_millis(self.rules.stop_timeout)).max(plan.budget.proxy).as_secs() + 1;
+        let enough = plan.budget.full_grace_s(Duration::from_millis(self.rules.stop_timeout));
         (within < plan.budget.app).then(|| {
             format!(
                 "at a stop, the app gets its signal within {} s; with a grace period of {enough} s in the platform and \

@@ -1,6 +1,5 @@
 //! Keeps Envoy's clusters pointed at the apps.
 
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use lameduck::status::Side;
@@ -44,7 +43,8 @@ impl Whereabouts {
             app.address = self.found.get(&search.asked_port()).copied().or(app.address);
             slot.take_if(|search| search.is_over(&self.found));
         }
-        crate::roster::note_app(serving_address(apps));
+        let serving = apps.iter().flatten().max_by_key(|app| app.has_listened);
+        crate::roster::note_app(serving.map(|app| (app.ports[0], app.address)));
         if self.told.as_ref().is_some_and(|(told, at)| *told == self.found && at.elapsed() < REFRESH) {
             return;
         }
@@ -55,8 +55,4 @@ impl Whereabouts {
             }
         }
     }
-}
-
-fn serving_address(apps: &[Option<App>; 2]) -> Option<SocketAddr> {
-    apps.iter().flatten().max_by_key(|app| app.has_listened)?.address
 }

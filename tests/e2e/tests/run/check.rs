@@ -20,6 +20,7 @@ fn check_names_each_problem_and_instances_shows_what_callers_see() {
     registry.start();
     instance.app.start();
     instance.ask(&["check", "--grace", "150"]).expect(0, "read and write orders").expect(0, "no other instance");
+    instance.ask(&["check", "--grace", "150", "--stop-timeout", "2m"]).expect(0, "150 s is tight");
     instance.ask(&["instances"]).expect(1, "no callable instance of orders");
     instance.app.set_healthy(false);
     instance.ask(&["check"]).expect(1, "answers 503");

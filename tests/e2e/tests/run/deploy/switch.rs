@@ -64,6 +64,7 @@ fn a_further_port_and_a_management_port_move_with_the_app() {
         let old = find_all(&run, "test-app");
         instance.ask(&["deploy", "--env", &release_of(release)]).expect(0, "callers lost nothing");
         assert!(old.len() == 3 && !old.into_iter().any(is_alive));
+        instance.ask(&[&["check"], &flags[..]].concat()).expect(0, " probe ");
     }
     let unaware = instance.ask(&["deploy", "--", "true"]);
     unaware.expect(1, &format!("{{port:{further}}}")).expect(1, "`lameduck restart`");
