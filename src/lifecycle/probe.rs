@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Readiness;
 use crate::effect::Ticket;
-use crate::http::CallResult;
+use crate::http::{CallResult, Failure};
 use crate::metrics::Counter;
 use crate::probe_call::{self, ProbeAnswer};
 use crate::probe_protocol::ProbeProtocol;
@@ -16,6 +16,8 @@ const FIRST_PATH_INTERVAL: Millis = 10 * SECOND;
 const EAGER_INTERVAL: Millis = 100;
 /// How long `start_interval` applies.
 const QUICK_START: Millis = 60 * SECOND;
+/// Envoy loads its dynamic clusters a moment after the filter. For this long, a missing one is no failure.
+const CLUSTERS_LOAD: Millis = SECOND / 2;
 
 #[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -102,6 +104,10 @@ impl Probe {
         step: &mut Step,
     ) -> Option<Finding> {
         let sent = self.pending.take_if(|pending| pending.ticket == ticket).filter(|_| !self.is_outdated)?;
+        if matches!(result, Err(Failure::UnknownCluster)) && self.is_within(CLUSTERS_LOAD, step.now) {
+            (self.awaits_port, self.connecting) = (true, None);
+            return None;
+        }
         let readiness = self.current(readiness);
         let verdict = match self.cluster_to_connect(readiness) {
             Some(cluster) => Some(probe_call::interpret_connection(cluster, result)),
@@ -120,8 +126,7 @@ impl Probe {
         }
         let next = self.connecting.take().map_or(0, |index| index + 1);
         self.is_silent = answer == ProbeAnswer::TimedOut && app_answered_at() <= sent.sent_at;
-        let is_early = !self.was_ready && self.began_at.is_some_and(|at| step.now < at + QUICK_START);
-        self.awaits_port = answer == ProbeAnswer::Refused && is_early;
+        self.awaits_port = answer == ProbeAnswer::Refused && self.is_within(QUICK_START, step.now);
         match answer {
             ProbeAnswer::Ready if next < readiness.connects_to.len() => {
                 self.connecting = Some(next);
@@ -199,6 +204,11 @@ impl Probe {
         let often_enough = self.successes >= readiness.success_threshold.0;
         self.is_eager &= !often_enough;
         Finding::Passed { often_enough, after_outage: std::mem::take(&mut self.saw_outage) }
+    }
+
+    /// Whether this start is younger than `span`, and the app not yet ready.
+    fn is_within(&self, span: Millis, now: Millis) -> bool {
+        !self.was_ready && self.began_at.is_some_and(|at| now < at + span)
     }
 
     fn interval(&self, readiness: &Readiness) -> Millis {

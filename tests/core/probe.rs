@@ -222,6 +222,24 @@ fn with_a_manual_start_it_takes_both_the_word_and_the_probe() {
 }
 
 #[test]
+fn a_cluster_that_envoy_loads_just_after_the_filter_costs_no_warning_and_no_interval() {
+    let without_cluster = || {
+        let mut sidecar = Sidecar::new(json!({ "readiness": { "interval": "1s", "start_interval": "100ms" } }));
+        sidecar.disturb("app", Fate::intercepted(Err(Failure::UnknownCluster)));
+        sidecar
+    };
+    let mut sidecar = without_cluster();
+    sidecar.run(50);
+    sidecar.heal();
+    assert_within(sidecar.run_to("serving"), 0..=120);
+    assert!(!sidecar.has_logged("no cluster"));
+
+    let mut sidecar = without_cluster();
+    sidecar.run(1000);
+    assert!(sidecar.has_logged("Envoy has no cluster of that name"));
+}
+
+#[test]
 fn a_closed_port_is_asked_often_only_in_the_first_minute_of_a_start() {
     let probes_in = |sidecar: &mut Sidecar, span| {
         let before = sidecar.calls_to("app").len();

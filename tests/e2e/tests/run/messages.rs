@@ -31,6 +31,13 @@ fn what_keeps_run_from_starting() {
 }
 
 #[test]
+fn the_first_probe_does_not_complain_of_a_cluster_that_envoy_is_still_loading() {
+    let instance = Instance::alone();
+    let run = instance.run(&["--envoy-log", "warn"], &instance.app.command());
+    assert!(!run.log().contains("no cluster"), "{}", run.log());
+}
+
+#[test]
 fn an_app_that_never_listens() {
     let (instance, mut app) = (Instance::alone(), Command::new("sleep"));
     let mut run = instance.launch(&[], app.arg("600"));
