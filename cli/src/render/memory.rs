@@ -48,7 +48,8 @@ pub fn overload_manager(memory: &Memory) -> Value {
     let idle = json!({ "typed_config": typed("config.overload.v3.ScaleTimersOverloadActionConfig", timers) });
     let pause = memory.pause_share();
     let mut actions = vec![
-        from(pause, "shrink_heap"),
+        // At any size, or Envoy keeps what compiling the module and past bursts have left free.
+        from(0.0, "shrink_heap"),
         from(pause, "stop_accepting_connections"),
         with(from(pause, "reduce_timeouts"), idle),
     ];
