@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use harness::instance::descendants;
+
 /// From the scheduler, which counts nanoseconds where `stat` counts hundredths of a second.
 pub fn processor_seconds(process: u32) -> f64 {
     let threads = std::fs::read_dir(format!("/proc/{process}/task")).unwrap();
@@ -9,12 +11,18 @@ pub fn processor_seconds(process: u32) -> f64 {
     stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
 }
 
-/// The percentage of a core that each process takes meanwhile.
+/// The sum over a process and all that it has started.
+pub fn of_tree(process: u32, figure: fn(u32) -> f64) -> f64 {
+    descendants(process).into_iter().chain([process]).map(figure).sum()
+}
+
+/// The percentage of a core that each process takes meanwhile, with all that it has started.
 pub fn percent_of_a_core<const N: usize>(processes: [u32; N], during: impl FnOnce()) -> [f64; N] {
-    let (before, started) = (processes.map(processor_seconds), Instant::now());
+    let spent = || processes.map(|process| of_tree(process, processor_seconds));
+    let (before, started) = (spent(), Instant::now());
     during();
-    let seconds = started.elapsed().as_secs_f64();
-    std::array::from_fn(|index| (processor_seconds(processes[index]) - before[index]) / seconds * 1e2)
+    let (after, seconds) = (spent(), started.elapsed().as_secs_f64());
+    std::array::from_fn(|index| (after[index] - before[index]) / seconds * 1e2)
 }
 
 /// Without the pages of program files, which processes share and the kernel can drop.

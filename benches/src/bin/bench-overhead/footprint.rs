@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use benches::usage;
 use harness::envoy::Envoy;
 use harness::http::Connection;
-use harness::instance::{Instance, descendants};
 use harness::ports::{free_port, loopback};
 use harness::process::Process;
 use tempfile::TempDir;
@@ -21,6 +20,8 @@ const WORKERS: u32 = 2;
 const CONNECTIONS: u32 = 32;
 /// Between two requests of the one caller.
 const PAUSE: Duration = Duration::from_millis(5);
+/// Envoy gives free memory back every 10 s.
+const SETTLING: Duration = Duration::from_secs(12);
 const TURN: u32 = 200;
 const MEMORY_LIMIT: f64 = 4.9;
 
@@ -47,7 +48,7 @@ impl Started {
     }
 
     fn total(&self, figure: fn(u32) -> f64) -> f64 {
-        descendants(self.process.id()).into_iter().chain([self.process.id()]).map(figure).sum()
+        usage::of_tree(self.process.id(), figure)
     }
 }
 
@@ -57,6 +58,7 @@ pub fn measure(bench: &Bench) -> Section {
         [("nginx, one worker", nginx), (Contender::Bare.name(), envoy), ("`lameduck run`, with relay", run)];
     let starts = contenders.map(|(_, start)| (0..rounds).map(|_| start(bench).seconds).collect::<Samples>());
     let started = contenders.map(|(_, start)| start(bench));
+    std::thread::sleep(SETTLING);
     let anonymous = started.each_ref().map(|started| started.total(usage::anonymous_mib));
     let (mut direct, mut figures) = (Vec::new(), <[Figures; 3]>::default());
     // In turns, because the machine's speed drifts by more than the contenders differ.
@@ -82,8 +84,9 @@ pub fn measure(bench: &Bench) -> Section {
     });
     let text = format!(
         "Medians of {rounds} rounds. Throughput and processor time are of {requests} small GETs over {CONNECTIONS} \
-         connections, and Envoy has {WORKERS} workers. Anonymous memory is read before that. The added latency is that of one \
-         caller whose requests are {PAUSE:?} apart. The start lasts until the first 200, with the app already up."
+         connections, and Envoy has {WORKERS} workers. Anonymous memory is read before that, after {SETTLING:?} at rest. \
+         The added latency is that of one caller whose requests are {PAUSE:?} apart. The start lasts until the first \
+         200, with the app already up."
     );
     let head =
         ["", "Requests/s", "CPU µs a request", "Resident MiB", "Anonymous MiB", "Added latency in ms", "Start in s"];
@@ -121,10 +124,7 @@ fn envoy(bench: &Bench) -> Started {
 }
 
 fn run(bench: &Bench) -> Started {
-    let instance = Instance::registered(bench.registry())
-        .with("LAMEDUCK_SERVICE", format!("service-{}", fastrand::u64(..)))
-        .with("LAMEDUCK_CONCURRENCY", WORKERS)
-        .with("LAMEDUCK_APP_PORT", bench.backend_address().port());
+    let instance = bench.instance(WORKERS);
     Started::by(instance.traffic, || instance.start(&["run"]))
 }
 

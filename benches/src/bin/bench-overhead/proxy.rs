@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use harness::config::{EnvoyConfig, find_all};
 use harness::envoy::Envoy;
+use harness::instance::Instance;
 use harness::registry::{Kind, Registry, RegistryClient};
 use harness::sidecar::Plan;
 use harness::{http, wait};
@@ -90,6 +91,14 @@ impl Bench {
     /// What `lameduck run` starts.
     pub fn relay(&self) -> Plan {
         self.as_run_has_it(Plan::relaying(self.registry()))
+    }
+
+    /// For `lameduck run` itself, in front of the fast backend.
+    pub fn instance(&self, workers: u32) -> Instance {
+        Instance::registered(self.registry())
+            .with("LAMEDUCK_SERVICE", format!("service-{}", fastrand::u64(..)))
+            .with("LAMEDUCK_CONCURRENCY", workers)
+            .with("LAMEDUCK_APP_PORT", self.backend_address().port())
     }
 
     /// The shipped files are the command's output, and differ only by `hot_restart`. Each is a service of its own.
