@@ -20,7 +20,8 @@ pub fn add_to_each(registry: &Registry, services: u32, instance: u32) {
 /// What `lameduck config --gateway` writes for that many services.
 pub fn generated(services: u32) -> EnvoyConfig {
     let routes: String = (0..services).map(|service| format!(" --route /{service}/={}", name(service))).collect();
-    let mut config = EnvoyConfig::generated(&format!("--gateway --registry nacos://127.0.0.1:8848{routes}"));
+    let flags = format!("--gateway --admin-port 9901 --registry nacos://127.0.0.1:8848{routes}");
+    let mut config = EnvoyConfig::generated(&flags);
     // The routes are Envoy's own cost, with or without lameduck.
     config.connection_manager("traffic")["route_config"] = json!({});
     config
