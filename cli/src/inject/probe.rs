@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use lameduck_cli::address::Address;
 use lameduck_cli::plan::Plan;
-use lameduck_cli::settings::{Settings, literal};
+use lameduck_cli::settings::{Environment, Protocol, Settings, literal};
 use serde_json::{Map, Value, json};
 
 use super::app::App;
@@ -21,9 +21,12 @@ const WRAPPER_LENGTH: usize = 5;
 pub fn adopt(app: &App, settings: &mut Settings, warnings: &mut Vec<String>) -> Result<Vec<String>> {
     let (probe, startup) = (app.container.readiness_probe.as_ref(), app.container.startup_probe.as_ref());
     let get = probe.and_then(|probe| probe.http_get.as_ref());
-    if let Some(get) = get.filter(|get| get.scheme == "HTTPS" && *settings.protocol.written() != "tcp") {
+    if let Some(get) = get.filter(|get| get.scheme == "HTTPS")
+        && address(app, get)?.port == app.port
+    {
+        let is_tcp = settings.protocol.get(&Environment::of_process())? == Some(Protocol::Tcp);
         let advice = "give tcp as --protocol or lameduck/protocol";
-        ensure!(address(app, get)?.port != app.port, "port {} speaks TLS; {advice}", app.port);
+        ensure!(is_tcp, "port {} speaks TLS; {advice}", app.port);
     }
     let says_what_to_ask = ["path", "grpc", "tcp"].iter().any(|key| !settings.readiness.written()[key].is_null());
     if says_what_to_ask || settings.ready.is_set() {

@@ -90,6 +90,21 @@ fn the_probe_is_the_apps_own() {
 }
 
 #[test]
+fn a_port_that_speaks_tls_is_taken_wherever_the_user_says_tcp() {
+    let probe = json!({ "readinessProbe": { "httpGet": { "port": 8080, "scheme": "HTTPS" } } });
+    let workload = || deployment_of(probe.clone());
+    assert_refused(&format!("{IMAGE} --protocol http"), &[workload()], "port 8080 speaks TLS");
+    for (flags, workload) in [
+        ("--protocol tcp", workload()),
+        ("--set protocol=TCP", workload()),
+        ("", annotated(workload(), json!({ "lameduck/protocol": "tcp" }))),
+    ] {
+        let output = injected(&format!("{IMAGE} {flags}"), &[workload]).remove(0);
+        assert_eq!(setting(&output, "ready"), "https+insecure://127.0.0.1:8080/ready", "{flags}");
+    }
+}
+
+#[test]
 fn a_probe_on_a_port_that_begins_like_the_apps_is_not_taken_for_it() {
     let probe = json!({ "readinessProbe": { "httpGet": { "port": 8080 } }, "ports": [{ "name": "http", "containerPort": 80 }] });
     assert_eq!(setting(&injected(IMAGE, &[deployment_of(probe)])[0], "ready"), "http://127.0.0.1:8080/ready");
