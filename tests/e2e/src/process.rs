@@ -56,6 +56,12 @@ impl Process {
         });
     }
 
+    /// A line may be written a moment after its effect shows.
+    #[track_caller]
+    pub fn wait_for_log(&self, words: &str) {
+        wait::until(&format!("{} logs {words:?}", self.name), || self.log().contains(words));
+    }
+
     pub fn signal(&mut self, signal: Signal) {
         // Once it has been waited for, its id may be another's.
         if self.is_running() {

@@ -91,7 +91,7 @@ fn long_streams_are_left_to_the_app_and_cut_only_if_it_leaves_them_open() {
     websockets.iter_mut().for_each(|websocket| _ = websocket.read().unwrap_err());
     events.iter_mut().for_each(|stream| _ = stream.read_until_closed());
     assert_includes(&sidecar.status(), json!({ "drain": { "outcome": "clean", "cut": 22 }, "losses": { "cut": 0 } }));
-    assert!(sidecar.envoy.process.log().contains("left to the app's own shutdown: 20 WebSockets, 2 event streams"));
+    sidecar.envoy.process.wait_for_log("left to the app's own shutdown: 20 WebSockets, 2 event streams");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use harness::sidecar::Plan;
 use harness::wait;
 use serde_json::json;
 
-use crate::support::{answer, ask_to_drain, assert_includes, assert_refused, hold_request, phases_entered, plain};
+use crate::support::{answer, ask_to_drain, assert_includes, assert_refused, hold_request, plain, wait_for_phases};
 
 /// The number makes each use of it a change again.
 type Change<'a> = &'a dyn Fn(&mut EnvoyConfig, u8);
@@ -64,7 +64,7 @@ fn reloads_while_serving_and_in_mid_drain_change_no_phase_and_lose_no_count() {
         &answer(&mut drain, 200).json(),
         json!({ "drain": { "outcome": "lossy", "refused": 3 }, "losses": { "refused": 3 } }),
     );
-    assert_eq!(phases_entered(&sidecar), ["starting", "serving", "leaving", "draining", "drained"]);
+    wait_for_phases(&sidecar, &["starting", "serving", "leaving", "draining", "drained"]);
     assert_eq!(registry.client.addresses(), []);
 }
 
@@ -81,7 +81,7 @@ fn a_changed_identity_removes_the_old_entry() {
         assert!(entry.status != 200 || entry.json()["healthy"] == true, "it was left to expire");
         entry.status != 200
     });
-    assert_eq!(phases_entered(&sidecar), ["starting", "serving"]);
+    wait_for_phases(&sidecar, &["starting", "serving"]);
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn a_wrong_reload_is_refused_and_the_running_gate_goes_on() {
     sidecar.config.patch("traffic", json!({ "drain": { "timeout": "soon" } }));
     sidecar.envoy.offer_listeners(&sidecar.config);
     wait::until("the reload is refused", || sidecar.envoy.stat("listener_manager.lds.update_rejected") == 1);
-    assert!(sidecar.envoy.process.log().contains("drain.timeout"));
+    sidecar.envoy.process.wait_for_log("drain.timeout");
     get(&sidecar.url("/work")).expect_status(200);
     sidecar.command("/drain");
     assert_refused(&get(&sidecar.url("/work")), "drained");

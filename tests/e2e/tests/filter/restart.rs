@@ -9,7 +9,7 @@ use harness::registry::{Kind, Registry};
 use harness::sidecar::{Plan, probe_is_refused};
 use serde_json::json;
 
-use crate::support::{assert_includes, assert_refused, phases_entered, plain};
+use crate::support::{assert_includes, assert_refused, plain, wait_for_phases};
 
 #[test]
 fn a_rolling_restart_fails_no_request_of_a_caller_that_caches_and_never_retries() {
@@ -58,10 +58,7 @@ fn nacos_lists_the_instance_only_while_its_app_is_ready() {
 
     assert_includes(&sidecar.command("/drain"), json!({ "phase": "drained", "registry": { "state": "removed" } }));
     assert_eq!(registry.client.addresses(), []);
-    assert_eq!(
-        phases_entered(&sidecar),
-        ["starting", "serving", "unready", "serving", "leaving", "draining", "drained"]
-    );
+    wait_for_phases(&sidecar, &["starting", "serving", "unready", "serving", "leaving", "draining", "drained"]);
     assert!(sidecar.envoy.phase_changes().contains(&"serving -> leaving: POST /drain".to_owned()));
 }
 
@@ -89,5 +86,5 @@ fn a_restart_of_the_app_brings_a_drained_instance_back() {
 fn an_instance_that_was_never_callable_drains_without_a_wait() {
     let sidecar = plain().patch(json!({ "drain": { "min_wait": "1h", "max_wait": "1h" } })).start();
     assert_includes(&sidecar.command("/drain"), json!({ "drain": { "outcome": "clean" } }));
-    assert_eq!(phases_entered(&sidecar), ["starting", "draining", "drained"]);
+    wait_for_phases(&sidecar, &["starting", "draining", "drained"]);
 }

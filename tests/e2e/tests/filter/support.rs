@@ -68,3 +68,9 @@ pub fn phases_entered(sidecar: &Sidecar) -> Vec<String> {
     let target = |change: &String| change.split([' ', ':']).nth(2).unwrap().to_owned();
     sidecar.envoy.phase_changes().iter().map(target).collect()
 }
+
+/// One worker may answer for a phase before another has logged it.
+#[track_caller]
+pub fn wait_for_phases(sidecar: &Sidecar, expected: &[&str]) {
+    wait::until_seen(&format!("the log has {expected:?}"), || phases_entered(sidecar), |seen| seen == expected);
+}

@@ -57,7 +57,8 @@ fn a_request_that_is_open_on_the_worker_that_traps_gets_its_answer() {
     trap(&sidecar, "worker");
     sidecar.app.release_held();
     open.response().unwrap().expect_status(200);
-    assert!(sidecar.envoy.process.log().contains("host::"), "the backtrace names no function");
+    // The backtrace names the functions.
+    sidecar.envoy.process.wait_for_log("host::");
 }
 
 #[test]

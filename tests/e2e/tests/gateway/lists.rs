@@ -49,7 +49,7 @@ fn each_service_gets_its_callable_instances_with_their_weights(kind: Kind) {
     gateway.wait_for_instances("payments", &[loopback(other.port)]);
     wait_for(&gateway, &[&light, &heavy]);
     assert_eq!(gateway.weights(SERVICE), BTreeMap::from([(loopback(light.port), 100), (loopback(heavy.port), 300)]));
-    assert!(gateway.envoy.process.log().contains(r#"skipped "localhost" of orders"#));
+    gateway.envoy.process.wait_for_log(r#"skipped "localhost" of orders"#);
 
     heavy.remove_from(&registry.client);
     wait_for(&gateway, &[&light]);

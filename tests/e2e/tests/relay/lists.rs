@@ -19,7 +19,7 @@ fn long_wait() -> serde_json::Value {
 fn assert_says(sidecar: &Sidecar, cause: &str) {
     sidecar.wait_for_status(cause, |status| status["relay"]["last_error"].as_str().unwrap_or("").contains(cause));
     wait::until("the metric shows it", || sidecar.envoy.metric("relay_error") == 1);
-    assert!(sidecar.envoy.process.log().contains("lameduck[default] relay: "));
+    sidecar.envoy.process.wait_for_log("lameduck[default] relay: ");
 }
 
 #[test]
