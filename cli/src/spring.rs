@@ -58,10 +58,8 @@ pub fn adopt_entry(settings: &mut Settings, variables: impl Iterator<Item = (Str
     let variables: BTreeMap<_, _> = variables.map(|(name, value)| (spring_name(&name), value)).collect();
     let property = |name: &str| variables.get(&spring_name(name)).filter(|value| !value.trim().is_empty());
     // `inject` writes this where the name may come from `envFrom`, which may bring a registry's own property too.
-    let is_springs = items(settings.service.written().clone())
-        .iter()
-        .map(text)
-        .any(|service| service.starts_with(&format!("${{{APPLICATION_NAME}:")) && service.ends_with('}'));
+    let service = text(settings.service.written());
+    let is_springs = service.starts_with(&format!("${{{APPLICATION_NAME}:")) && service.ends_with('}');
     let (mut sections, is_named) =
         (items(settings.registry.written().clone()), settings.service.is_set() && !is_springs);
     let mut name = property(APPLICATION_NAME).filter(|_| !sections.is_empty());

@@ -66,6 +66,8 @@ impl Layers {
             match key.as_str() {
                 _ if values.is_empty() => continue,
                 "registry" => self.set_registry_urls(&flags.registry),
+                // As a file, an annotation and `--set` have it.
+                _ if values.len() == 1 => _ = self.tree.insert(key.clone(), values.remove(0)),
                 _ => _ = self.tree.insert(key.clone(), values.into()),
             }
             self.origins.insert(key, Origin::Flag);
