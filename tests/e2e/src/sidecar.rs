@@ -150,7 +150,7 @@ impl Sidecar {
     pub fn hot_restart(&mut self) -> Envoy {
         self.launch.restart_epoch = self.launch.restart_epoch.map(|epoch| epoch + 1);
         let old = std::mem::replace(&mut self.envoy, Envoy::spawn(&self.config, &self.launch));
-        wait::until("the old process has heard of the new", || old.process.log().contains("has taken over"));
+        old.process.wait_for_log("has taken over");
         old
     }
 

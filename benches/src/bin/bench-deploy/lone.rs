@@ -148,7 +148,7 @@ impl<'a> Service<'a> {
                 let workers = children(self.process.id());
                 self.process.signal(Signal::USR2);
                 if is_broken {
-                    wait::until("the new master has failed", || self.process.log().contains("failed to boot"));
+                    self.process.wait_for_log("failed to boot");
                     return wait::until("it is gone", || children(self.process.id()) == workers);
                 }
                 wait::until("the new master serves", || !new.ledger().is_empty());

@@ -28,5 +28,5 @@ fn with_no_limit_they_keep_no_new_caller_out_and_with_a_low_one_the_log_says_why
     let run = instance.start(&["run", "--ready", "/ping", "--max-memory", "128Mi"]);
     wait::until("it is callable", || instance.is_callable());
     let _streams = open_streams(&instance);
-    wait::until("it warns", || run.log().contains("new callers wait"));
+    run.wait_for_log("new callers wait");
 }

@@ -7,7 +7,7 @@ use harness::instance::Instance;
 use harness::process::Signal;
 use harness::registry::SERVICE;
 use harness::servers::{BROKEN_RELEASE, Server, release_of};
-use harness::{in_repository, scratch_directory, tool, wait};
+use harness::{in_repository, scratch_directory, tool};
 
 use crate::fleet::{Fleet, SHORT_CACHE, finish, wait_until_callers_are_back};
 use crate::recipe::{run, unit_setting};
@@ -37,7 +37,7 @@ fn a_reload_and_a_stop_fail_no_request() {
     release(&release_of(&instance.app)).unwrap();
     let mut main = instance.launch(&arguments(&start)[1..], &Server::TestApp.command());
     instance.ask(&arguments(&started)).expect(0, "listed");
-    wait::until("it takes orders", || main.log().contains("callable on port"));
+    main.wait_for_log("callable on port");
     let load = fleet.load(instance.traffic, SHORT_CACHE);
 
     release(BROKEN_RELEASE).unwrap();

@@ -98,7 +98,7 @@ fn stop_sends_no_sigkill_before_the_budget_is_spent() {
     let mut command = Command::new("sh");
     command.args(["-c", "trap '' TERM; echo deaf; exec sleep 120"]);
     let mut deaf = Process::start("an app that ignores SIGTERM", command);
-    harness::wait::until("it ignores SIGTERM", || deaf.log().contains("deaf"));
+    deaf.wait_for_log("deaf");
 
     let asked_at = Instant::now();
     let stop = exec(STOP, deaf.id(), &sidecar, &[("LAMEDUCK_STOP_TIMEOUT", "0")]);
@@ -170,7 +170,7 @@ fn stop_can_wait_until_the_proxy_may_stop() {
     let held = http::Connection::request(sidecar.traffic, "GET", "/work");
     sidecar.wait_for_status("it is held", |status| status["stalled"] == 1);
     let stop = exec(STOP, sidecar.envoy.process.id(), &sidecar, &[("LAMEDUCK_UNTIL", "proxy")]);
-    harness::wait::until("the script drains", || stop.log().contains("draining"));
+    stop.wait_for_log("draining");
     // Each status waits for a tick of every worker, which gives a script that did not wait the time to show it.
     (0..10).for_each(|_| assert_eq!(sidecar.status()["drain"]["proxy_may_stop"], false));
 
@@ -203,10 +203,10 @@ fn the_entrypoint_drains_on_each_stop_signal_and_passes_other_signals_on() {
         command.args(["sh", "-c", app]);
         command.env("LAMEDUCK_PORT", sidecar.control.port().to_string()).env("LAMEDUCK_DRAIN_ON", names);
         let mut entrypoint = Process::start("the entrypoint", command);
-        harness::wait::until("the command runs", || entrypoint.log().contains("started"));
+        entrypoint.wait_for_log("started");
         sidecar.wait_until_healthy();
         entrypoint.signal(Signal::HUP);
-        harness::wait::until("the command has got SIGHUP", || entrypoint.log().contains("reloaded"));
+        entrypoint.wait_for_log("reloaded");
 
         let slow = slow_request(sidecar.traffic, &sidecar.app);
         entrypoint.signal(signal);

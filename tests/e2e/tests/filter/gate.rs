@@ -100,7 +100,7 @@ fn two_services_behind_one_envoy_drain_independently() {
     let sidecar = plan.serving();
     harness::wait::until("billing serves", || harness::http::answers_ok(&format!("http://{control}/health")));
     // Its hot_restart.cluster still leads to the first service's control listener.
-    harness::wait::until("that is noticed", || sidecar.envoy.process.log().contains("[billing] hot_restart: "));
+    sidecar.envoy.process.wait_for_log("[billing] hot_restart: ");
     let mut held = hold_request(&sidecar);
 
     let status = answer(&mut Connection::request(control, "POST", "/drain"), 200).json();

@@ -37,7 +37,7 @@ fn callers_that_are_refused_or_give_up_while_the_new_app_starts_are_counted() {
         assert_eq!(sidecar.envoy.metric("lost_refused_total"), refused);
         assert_eq!(sidecar.envoy.metric("lost_gave_up_total"), gave_up as u64);
     }
-    wait::until("it is logged", || sidecar.envoy.process.log().contains("3 refused, 0 cut, 5 given up"));
+    sidecar.envoy.process.wait_for_log("3 refused, 0 cut, 5 given up");
 }
 
 #[test]

@@ -183,7 +183,7 @@ fn a_consul_token_that_cannot_read_lists_is_named_and_the_documented_one_can() {
         Gateway::adjusted(&scene.client, |config| config.patch("discovery", json!({ "registry": { "token": token } })))
     });
     seeing.wait_for_instances(SERVICE, &[sidecar.traffic]);
-    wait::until("the error is logged", || unseeing.envoy.process.log().contains("node:read"));
+    unseeing.envoy.process.wait_for_log("node:read");
     assert_renewed_and_removed(&scene, &sidecar);
 }
 

@@ -75,7 +75,7 @@ fn a_gateway_tells_a_wrong_base_path_from_a_service_without_instances() {
             config.patch("discovery", json!({ "registry": { "base_path": path } }))
         })
     });
-    wait::until("the error is logged", || wrong.envoy.process.log().contains("registry.base_path"));
+    wrong.envoy.process.wait_for_log("registry.base_path");
     wait::until("the other has read a few lists", || right.envoy.metric("registry_calls_total") > 4);
     assert_eq!(right.envoy.metric("registry_errors_total"), 0);
 }

@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
+use harness::http;
 use harness::process::Signal;
 use harness::registry::Kind;
-use harness::{http, wait};
 use serde_json::json;
 
 use crate::scene::{HEARTBEAT, Scene, assert_unhealthy, wait_for_calls, wait_for_state, wait_until_hidden};
@@ -69,7 +69,7 @@ fn an_online_does_not_make_a_closed_gate_callable(kind: Kind) {
     // Only Eureka has an entry now that an operator could set online.
     if kind == Kind::Eureka {
         set_offline(&scene, sidecar.traffic, false);
-        wait::until("it is noticed", || sidecar.envoy.process.log().contains("is callable though"));
+        sidecar.envoy.process.wait_for_log("is callable though");
         scene.wait_until_not_callable();
     }
 
