@@ -586,7 +586,7 @@ static_resources:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
               default_source_code:
-                inline_string: "-- Each worker keeps one ration of large bodies in 5 s. The others are sent once.\nlocal left, renewed = 0, 0\nfunction envoy_on_request(request)\n  local size = tonumber(request:headers():get(\"content-length\")) or 0\n  if size <= 262144 then return end\n  if math.abs(os.time() - renewed) >= 5 then left, renewed = 16777216, os.time() end\n  request:headers():replace(\"x-lameduck-waiting\", size <= left and \"keep=whole\" or \"keep=nothing\")\n  if size <= left then left = left - size end\nend\n"
+                inline_string: "-- Each worker keeps one ration of large bodies in 5 s. The others are sent once.\nlocal left, renewed = 0, 0\nfunction envoy_on_request(request)\n  local size = tonumber(request:headers():get(\"content-length\") or 0) or 0\n  if size <= 262144 then return end\n  if math.abs(os.time() - renewed) >= 5 then left, renewed = 16777216, os.time() end\n  request:headers():replace(\"x-lameduck-waiting\", size <= left and \"keep=whole\" or \"keep=nothing\")\n  if size <= left then left = left - size end\nend\n"
           - name: envoy.filters.http.router
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router

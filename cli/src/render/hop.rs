@@ -43,7 +43,7 @@ fn rationing(plan: &Plan) -> Value {
         r#"-- Each worker keeps one ration of large bodies in 5 s. The others are sent once.
 local left, renewed = 0, 0
 function envoy_on_request(request)
-  local size = tonumber(request:headers():get("content-length")) or 0
+  local size = tonumber(request:headers():get("content-length") or 0) or 0
   if size <= {SMALL_BODY} then return end
   if math.abs(os.time() - renewed) >= 5 then left, renewed = {ration}, os.time() end
   request:headers():replace("{WAITING}", size <= left and "{whole}" or "{nothing}")

@@ -85,14 +85,17 @@ impl Drop for Process {
     fn drop(&mut self) {
         _ = self.child.kill();
         _ = self.child.wait();
+        let log = self.log();
         if std::thread::panicking() {
-            let log = self.log();
             let lines: Vec<_> = log.lines().map(|line| line.chars().take(400).collect::<String>()).collect();
             eprintln!(
                 "--- the end of the log of {}\n{}",
                 self.name,
                 lines[lines.len().saturating_sub(25)..].join("\n")
             );
+        } else if let Some(line) = log.lines().find(|line| line.contains("script log: ")) {
+            // Envoy lets the request go on, so no caller shows it.
+            panic!("a Lua step failed in {}: {line}", self.name);
         }
     }
 }
