@@ -138,7 +138,7 @@ impl<'a> Drain<'a> {
         let is_idle = reports.total(|report| report.in_flight + report.relaying + report.stalled) == 0
             && self.is_quiet_for(PROXY_QUIET, reports);
         // With neither an app nor a sibling, lingering would only put the next start off.
-        let serves_nobody = machine.app_has_exited() && !machine.settings.has_sibling;
+        let serves_nobody = machine.app_has_exited() && !machine.settings.may_have_sibling;
         let is_out_of_time =
             departure.has_taken(machine.settings.proxy_budget, now) || departure.must_release_proxy(now);
         (has_lingered && is_idle) || serves_nobody || is_out_of_time

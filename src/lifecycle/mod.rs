@@ -218,8 +218,7 @@ impl Lifecycle {
     pub fn advance(&mut self, config: &Config, reports: &Reports, list: &SiblingList, step: &mut Step) {
         let waits = self.phase() == Phase::Leaving && self.machine.is_draining();
         self.siblings.advance(config, list, self.registration.is_listed(), waits, step);
-        self.machine.settings =
-            settings::LeaderSettings::of(config, list.siblings.any, self.siblings.is_confirmed(step.now));
+        self.machine.settings = settings::LeaderSettings::of(config, list, &self.siblings, step.now);
         self.registration.adopt(config, step);
         self.start(config, step);
         self.machine.exposure.expire_listing(step.now);

@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::siblings::SiblingWatch;
 use crate::Millis;
 use crate::config::{Action, Config};
+use crate::shared::SiblingList;
 
 #[derive(Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,7 +21,8 @@ pub(crate) struct LeaderSettings {
     /// How long a request may stall through a restart of the app. `None` if the gate would refuse it.
     #[serde(rename = "holds_requests_for")]
     pub stall_timeout: Option<Millis>,
-    pub has_sibling: bool,
+    #[serde(rename = "has_sibling")]
+    pub may_have_sibling: bool,
     /// Whether a closed gate hands its requests to one, so that nobody waits for it.
     pub sibling_takes_over: bool,
     pub drain_timeout: Millis,
@@ -32,13 +35,13 @@ pub(crate) struct LeaderSettings {
 }
 
 impl LeaderSettings {
-    pub(super) fn of(config: &Config, has_sibling: bool, sibling_is_confirmed: bool) -> Self {
+    pub(super) fn of(config: &Config, list: &SiblingList, siblings: &SiblingWatch, now: Millis) -> Self {
         let stalls = |action| matches!(action, Action::Stall | Action::Relay);
         let gate = &config.gate;
         Self {
             budget: config.budget(),
             proxy_budget: config.proxy_budget(),
-            min_wait: config.drain.wait(sibling_is_confirmed).min_wait,
+            min_wait: config.drain.wait(siblings.is_confirmed(now)).min_wait,
             max_wait: config.drain.max_wait,
             linger: config.drain.linger,
             removal_timeout: config
@@ -47,8 +50,8 @@ impl LeaderSettings {
                 .max()
                 .unwrap_or(0),
             stall_timeout: (stalls(gate.draining) && stalls(gate.starting)).then_some(gate.stall_timeout.0),
-            has_sibling,
-            sibling_takes_over: has_sibling && gate.draining == Action::Relay,
+            may_have_sibling: siblings.may_have_any(list),
+            sibling_takes_over: list.siblings.any && gate.draining == Action::Relay,
             drain_timeout: config.drain.timeout,
             probed: config.readiness.is_some(),
             manual_start: config.readiness.as_ref().is_some_and(|readiness| readiness.manual_start),

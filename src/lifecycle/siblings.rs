@@ -25,7 +25,7 @@ const EUREKA_READ_CACHE: Millis = 30 * SECOND;
 pub(crate) struct SiblingWatch {
     /// Whether the leader's configuration relays.
     pub is_on: bool,
-    /// `None` if lameduck does not make the list, or has yet to.
+    /// Of the list that Envoy has. `None` if lameduck does not make the list, or it has yet to get there.
     pub count: Option<usize>,
     pub error: LastError,
     /// Since when the list is missing, or lacks this instance while it is listed.
@@ -41,6 +41,11 @@ impl SiblingWatch {
         now < self.confirmed_until
     }
 
+    /// Also while the list is still to be read or to reach Envoy, as it is just after a start.
+    pub(super) fn may_have_any(&self, list: &SiblingList) -> bool {
+        self.is_on && (list.siblings.any || list.count.map_or(self.error.text.is_none(), |count| count > 0))
+    }
+
     pub(super) fn advance(
         &mut self,
         config: &Config,
@@ -52,7 +57,9 @@ impl SiblingWatch {
         if !config.relays() {
             return *self = Self::default();
         }
-        (self.is_on, self.count) = (true, list.count);
+        self.is_on = true;
+        let is_on_its_way = list.count > Some(0) && !list.siblings.any;
+        self.count = if is_on_its_way { self.count.and(Some(0)) } else { list.count };
         self.check.take_if(|check| step.now >= check.lost_at);
         if !waits || !list.siblings.any || config.drain.wait_with_sibling.is_none() {
             (self.confirmed_until, self.check_error) = (0, None);

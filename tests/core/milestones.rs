@@ -1,5 +1,6 @@
 //! The second milestone of a drain: when the proxy may stop.
 
+use lameduck::http::StreamId;
 use serde_json::{Value, json};
 
 use crate::sidecar::{FOREVER, Sidecar, assert_within};
@@ -83,6 +84,50 @@ fn with_neither_an_app_nor_a_sibling_nothing_waits_but_the_removal() {
     sidecar.post("/exited");
     assert_within(time_until_the_proxy_may_stop(&mut sidecar, |sidecar, _| _ = sidecar.request(1, 10)), 0..=500);
     assert!(!sidecar.is_registered());
+}
+
+fn relaying() -> Sidecar {
+    Sidecar::serving(json!({ "drain": { "linger": "20s" }, "gate": { "draining": "relay", "starting": "relay" } }))
+}
+
+/// The app exits, and a supervisor asks when the proxy may stop.
+fn crash(sidecar: &mut Sidecar) -> StreamId {
+    sidecar.outside.app_is_stopped = true;
+    sidecar.post("/exited");
+    let drain = sidecar.begin("/drain?until=proxy");
+    sidecar.run(1000);
+    drain
+}
+
+#[test]
+fn after_a_crash_it_stays_for_siblings_that_are_still_on_their_way_to_envoy() {
+    for was_fetched in [true, false] {
+        let mut sidecar = relaying();
+        sidecar.register_a_sibling();
+        let list = was_fetched.then(|| sidecar.fetch_siblings());
+        let drain = crash(&mut sidecar);
+        let request = sidecar.request(1, 10);
+        assert_eq!(sidecar.state(request), State::Waiting);
+        assert_eq!(sidecar.status()["relay"]["siblings"], Value::Null);
+
+        let list = list.unwrap_or_else(|| sidecar.fetch_siblings());
+        sidecar.confirm_siblings(&list);
+        assert_eq!(sidecar.state(request), State::Relayed("drained"));
+        assert_eq!(sidecar.status()["relay"]["siblings"], 1);
+        assert!(sidecar.stream(drain).is_open());
+    }
+}
+
+#[test]
+fn after_a_crash_it_stays_only_until_the_list_proves_empty_or_overdue() {
+    let mut alone = relaying();
+    let drain = crash(&mut alone);
+    alone.fetch_siblings();
+    assert_within(alone.run_until("the proxy may stop", |sidecar| !sidecar.stream(drain).is_open()), 0..=500);
+
+    let mut unpolled = relaying();
+    let drain = crash(&mut unpolled);
+    assert_within(unpolled.run_until("the proxy may stop", |sidecar| !sidecar.stream(drain).is_open()), 3000..=6000);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use lameduck::metrics::Counter;
 use serde_json::{Value, json};
 
 use crate::world::outside::Fate;
+use crate::world::registry::Entry;
 use crate::world::stream::{State, Visit};
 use crate::world::{Callout, Input, NodeId, Turn, World, config};
 
@@ -37,6 +38,13 @@ pub fn document(changes: Value) -> Value {
 #[track_caller]
 pub fn assert_within(value: Millis, range: RangeInclusive<Millis>) {
     assert!(range.contains(&value), "{value} is not within {range:?}");
+}
+
+fn poll_for_siblings(version: &Value) -> Visit {
+    Visit {
+        poll_body: Some(json!({ "version_info": version, "resource_names": ["siblings"] }).to_string()),
+        ..Visit::local("POST", "/v3/discovery:endpoints")
+    }
 }
 
 pub struct Sidecar {
@@ -121,6 +129,21 @@ impl Sidecar {
         self.run(300);
         (self.outside.app_is_stopped, self.outside.app_is_down) = (false, false);
         self.run(700);
+    }
+
+    pub fn register_a_sibling(&mut self) {
+        self.outside.nacos.entries.insert(("orders".into(), "10.0.0.6".into(), 8081), Entry::callable());
+    }
+
+    /// Envoy's first poll, which asks for the list.
+    pub fn fetch_siblings(&mut self) -> Value {
+        self.ask(self.control, poll_for_siblings(&json!(""))).1
+    }
+
+    /// Its next, which shows that it has that list.
+    pub fn confirm_siblings(&mut self, list: &Value) {
+        self.world.send(self.control, poll_for_siblings(&list["version_info"]));
+        self.run(200);
     }
 
     pub fn visit(&mut self, worker: usize, visit: Visit) -> StreamId {

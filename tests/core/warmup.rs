@@ -5,21 +5,13 @@ use serde_json::{Value, json};
 
 use crate::sidecar::{Sidecar, assert_within};
 use crate::test;
-use crate::world::registry::Entry;
 use crate::world::stream::{State, Visit};
 
-/// Polls as Envoy does: once for the list, and again to confirm it.
 fn with_sibling(changes: Value) -> Sidecar {
     let mut sidecar = Sidecar::starting(changes);
-    sidecar.outside.nacos.entries.insert(("orders".into(), "10.0.0.6".into(), 8081), Entry::callable());
-    let poll = |version: &Value| Visit {
-        poll_body: Some(json!({ "version_info": version, "resource_names": ["siblings"] }).to_string()),
-        ..Visit::local("POST", "/v3/discovery:endpoints")
-    };
-    let control = sidecar.control;
-    let list = sidecar.ask(control, poll(&json!(""))).1;
-    sidecar.send(control, poll(&list["version_info"]));
-    sidecar.run(200);
+    sidecar.register_a_sibling();
+    let list = sidecar.fetch_siblings();
+    sidecar.confirm_siblings(&list);
     sidecar.outside.app_is_down = false;
     sidecar.run_to("serving");
     sidecar

@@ -18,8 +18,8 @@ fn when_the_app_dies_it_is_delisted_and_its_callers_go_to_a_sibling() {
     let registry = Registry::running(Kind::Nacos);
     let ((sibling, mut sibling_run), instance) = (sibling(&registry.client), Instance::registered(&registry.client));
     let run = instance.run(&[&NO_MORE_PROBES[..], &SHORT_LINGER].concat(), &instance.app.command());
-    wait_until_it_knows_a_sibling(&instance);
 
+    // The list of siblings may not have reached Envoy yet.
     signal(find(&run, "test-app"), Signal::KILL);
     let load = Load::on(&[instance.traffic]);
     registry.client.wait_for_addresses(&[sibling.traffic]);
