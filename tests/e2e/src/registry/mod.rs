@@ -151,12 +151,14 @@ impl Registry {
 
     /// Starts it empty.
     pub fn start(&mut self) {
-        // On a loaded machine r-nacos can lose a race in its own start-up, and then never answers.
-        self.running = (0..5).find_map(|_| self.try_start());
-        assert!(self.running.is_some(), "{:?} panicked at each start", self.client.kind);
+        // On a loaded machine r-nacos can lose a race in its own start-up many times in a row, and then never answers.
+        let what = format!("{:?} starts without a panic", self.client.kind);
+        let start = || self.try_start().map(|running| self.running = Some(running));
+        _ = wait::until_seen_within(START_PATIENCE, &what, start, Result::is_ok);
     }
 
-    fn try_start(&self) -> Option<(Process, TempDir)> {
+    /// The error is the log of a start that panicked.
+    fn try_start(&self) -> Result<(Process, TempDir), String> {
         let (client, data) = (&self.client, crate::scratch_directory());
         let (mut command, is_up): (_, fn(&RegistryClient) -> bool) = match client.kind {
             Kind::Nacos if self.is_alibabas => (alibaba::command(client, &self.peers, data.path()), alibaba::is_up),
@@ -173,7 +175,7 @@ impl Registry {
         };
         let patience = if self.is_alibabas { 3 * START_PATIENCE } else { START_PATIENCE };
         wait::until_seen_within(patience, &format!("{:?} answers", client.kind), is_settled, |settled| *settled);
-        (!has_panicked(&process)).then_some((process, data))
+        if has_panicked(&process) { Err(process.log()) } else { Ok((process, data)) }
     }
 
     pub fn stop(&mut self) {
