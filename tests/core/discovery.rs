@@ -17,8 +17,7 @@ fn reads_pause_while_every_cluster_of_a_list_is_down() {
     let registry = json!({ "kind": "nacos", "cluster": ["a", "b", "c"] });
     let node = world.load(&config(&json!({ "role": "discovery", "registry": registry })));
     for service in 0..SERVICES {
-        let poll_body = Some(json!({ "resource_names": [format!("service-{service}")] }).to_string());
-        world.send(node, Visit { poll_body, ..Visit::local("POST", "/v3/discovery:endpoints") });
+        world.send(node, Visit::poll(json!({ "resource_names": [format!("service-{service}")] })));
     }
     world.run(SECONDS as u64 * 1000);
     // Each read may try every cluster, a change of API and a login before it pauses.
@@ -32,8 +31,7 @@ fn a_former_readers_late_result_does_not_stay_in_a_list() {
     let list = |world: &mut World, port| {
         world.outside.nacos.entries = [(("orders".into(), "10.0.0.6".into(), port), Entry::callable())].into();
     };
-    let poll_body = Some(json!({ "resource_names": ["orders"] }).to_string());
-    let poll = Visit { poll_body, ..Visit::local("POST", "/v3/discovery:endpoints") };
+    let poll = Visit::poll(json!({ "resource_names": ["orders"] }));
     let gateway = config(&json!({ "role": "discovery", "registry": { "kind": "nacos", "cluster": "nacos" } }));
     let [former, next] = [(); 2].map(|()| world.load(&gateway));
     list(&mut world, 7001);

@@ -41,10 +41,7 @@ pub fn assert_within(value: Millis, range: RangeInclusive<Millis>) {
 }
 
 fn poll_for_siblings(version: &Value) -> Visit {
-    Visit {
-        poll_body: Some(json!({ "version_info": version, "resource_names": ["siblings"] }).to_string()),
-        ..Visit::local("POST", "/v3/discovery:endpoints")
-    }
+    Visit::poll(json!({ "version_info": version, "resource_names": ["siblings"] }))
 }
 
 pub struct Sidecar {

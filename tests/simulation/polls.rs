@@ -1,6 +1,7 @@
 //! Envoy's side of EDS: it asks for each list again as soon as it has an answer.
 
 use lameduck::http::StreamId;
+use serde_json::json;
 
 use crate::schedule::Schedule;
 use crate::world::stream::{State, Visit};
@@ -43,10 +44,9 @@ impl Schedule {
                 _ => {}
             }
             let Subscription { resource, version, .. } = subscription;
-            let poll_body = Some(format!(r#"{{"version_info":"{version}","resource_names":["{resource}"]}}"#));
+            let poll = Visit::poll(json!({ "version_info": version, "resource_names": [resource] }));
             let node = if self.is_gateway() { self.any_node() } else { self.any_control() };
             let delay = self.world.random.u64(1..100);
-            let poll = Visit { poll_body, ..Visit::local("POST", "/v3/discovery:endpoints") };
             self.subscriptions[index].poll = Some(self.world.send_later(node, poll, delay));
         }
     }

@@ -44,6 +44,11 @@ impl Visit {
         Self { method, path, peer, headers, poll_body: None, lasts: 1, is_websocket: false, route }
     }
 
+    /// Envoy's EDS request.
+    pub fn poll(request: Value) -> Self {
+        Self { poll_body: Some(request.to_string()), ..Self::local("POST", "/v3/discovery:endpoints") }
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(known, _)| *known == name).map(|(_, value)| value.as_str())
     }

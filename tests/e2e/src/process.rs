@@ -56,10 +56,11 @@ impl Process {
         });
     }
 
-    /// A line may be written a moment after its effect shows.
+    /// The first line with these words. It may be written a moment after its effect shows.
     #[track_caller]
-    pub fn wait_for_log(&self, words: &str) {
-        wait::until(&format!("{} logs {words:?}", self.name), || self.log().contains(words));
+    pub fn wait_for_log(&self, words: &str) -> String {
+        let log = wait::until_seen(&format!("{} logs {words:?}", self.name), || self.log(), |log| log.contains(words));
+        log.lines().find(|line| line.contains(words)).unwrap().into()
     }
 
     pub fn signal(&mut self, signal: Signal) {

@@ -50,7 +50,7 @@ fn python_behind_a_wrapper_loses_nothing() {
 fn restarts_alone(name: &str, app: fn(&Instance) -> Command) {
     let instance = Instance::alone();
     let mut run = instance.run(&["--ready", "/healthz"], &wrapped(WRAPPER, &app(&instance)));
-    wait_for_line(&run, "callable on port");
+    run.wait_for_log("callable on port");
     let load = Load::on(&[instance.traffic]);
     wait_until_called(&instance);
 

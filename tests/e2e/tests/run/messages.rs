@@ -41,8 +41,8 @@ fn the_first_probe_does_not_complain_of_a_cluster_that_envoy_is_still_loading() 
 fn an_app_that_never_listens() {
     let (instance, mut app) = (Instance::alone(), Command::new("sleep"));
     let mut run = instance.launch(&[], app.arg("600"));
-    wait_for_line(&run, "info: the app is still starting");
-    let line = wait_for_line(&run, &format!("warning: nothing listens on port {}", instance.app.port));
+    run.wait_for_log("info: the app is still starting");
+    let line = run.wait_for_log(&format!("warning: nothing listens on port {}", instance.app.port));
     assert!(line.contains("--app-port"));
     assert_eq!(run.log().lines().skip(1).collect::<Vec<_>>(), [line]);
     assert_eq!(run.stop(Signal::TERM).code(), Some(143));
@@ -52,7 +52,7 @@ fn an_app_that_never_listens() {
 fn a_probe_that_gets_404() {
     let instance = Instance::alone();
     let run = instance.launch(&["--ready", "/missing"], &python(&instance));
-    assert!(wait_for_line(&run, "the probe gets 404").contains("--ready"));
+    assert!(run.wait_for_log("the probe gets 404").contains("--ready"));
     instance.ask(&["check", "--ready", "/missing"]).expect(1, "the probe gets 404");
     instance.ask(&["status"]).expect(1, "404");
     assert_eq!(run.log().lines().filter(|line| line.contains("gets 404") || line.contains("HTTP 404")).count(), 1);

@@ -53,7 +53,7 @@ fn a_server_that_its_wrapper_left_in_the_background_is_still_the_app() {
 fn a_helper_that_outlives_the_server_is_stopped_too() {
     let instance = Instance::alone();
     let run = instance.run(&[], &wrapped(r#"sleep 600 & "$@"; exit 0"#, &instance.app.command()));
-    wait_for_line(&run, "callable on port");
+    run.wait_for_log("callable on port");
     let helper = find(&run, "sleep");
     signal(find(&run, "test-app"), Signal::KILL);
     Said::by(run).expect(0, "the app ended with status 0");

@@ -29,7 +29,7 @@ fn the_readme_deploys_an_app_and_a_broken_one_under_load_without_a_failure() {
         command
     };
     let run = Process::start("the first terminal", shell(&commands[0]));
-    wait_for_line(&run, "callable on port");
+    run.wait_for_log("callable on port");
     let said = Said::by(Process::start("the second terminal", shell(&commands[1])));
 
     // The time, Python's path and the order of the lines may differ.

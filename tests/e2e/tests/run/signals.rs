@@ -31,7 +31,7 @@ fn a_second_ctrl_c_ends_at_once() {
     let mut run = instance.run(&["--set", "drain.min_wait=10m"], &instance.app.command());
     let processes = descendants(run.id());
     run.signal(Signal::INT);
-    wait_for_line(&run, "a second Ctrl-C");
+    run.wait_for_log("a second Ctrl-C");
     wait::until("another has ended it", || {
         run.signal(Signal::INT);
         !run.is_running()
@@ -47,7 +47,7 @@ fn the_app_gets_its_own_stop_signal_and_at_last_sigkill() {
     let flags = [&NO_WAIT[..], &["--stop-signal", "sigint", "--stop-timeout", "3"]].concat();
     let mut run = instance.run(&flags, &wrapped(script, &instance.app.command()));
     run.signal(Signal::USR1);
-    wait_for_line(&run, "got USR1");
+    run.wait_for_log("got USR1");
     http::get(&instance.url("/work")).expect_status(200);
 
     run.signal(Signal::TERM);

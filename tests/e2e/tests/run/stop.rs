@@ -21,7 +21,7 @@ fn run_as_init(instance: &Instance, flags: &[&str], app: &Command) -> (Process, 
     command.args(["--pid", "--fork", "--mount-proc", "--kill-child", "--map-root-user"]).arg(&instance.program);
     command.arg("run").args(flags).arg("--").arg(app.get_program()).args(app.get_args());
     let container = Process::start("the container", command);
-    wait_for_line(&container, "callable on port");
+    container.wait_for_log("callable on port");
     let init = children(container.id())[0];
     (container, init)
 }
@@ -31,11 +31,11 @@ fn in_a_container_the_app_gets_its_signal_though_callers_keep_coming() {
     let instance = Instance::alone();
     let (container, init) =
         run_as_init(&instance, &[&LONG_WAITS[..], &["--ready", "/healthz"]].concat(), &python(&instance));
-    assert!(wait_for_line(&container, "gets its signal within 5 s").contains("--grace"));
+    assert!(container.wait_for_log("gets its signal within 5 s").contains("--grace"));
     let _load = Load::on(&[instance.traffic]);
     wait_until_called(&instance);
     signal(init, Signal::TERM);
-    wait_for_line(&container, "signalled");
+    container.wait_for_log("signalled");
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_grace_period_ends_the_stop_and_late_callers_get_the_rest_of_it() {
     wait_until_it_knows_a_sibling(&instance);
     let late = Load::on(&[instance.traffic]);
     run.signal(Signal::TERM);
-    wait_for_line(&run, "signalled");
+    run.wait_for_log("signalled");
     assert_lossless("within a grace period", late, &[&instance, &sibling]);
     assert_eq!(run.wait().code(), Some(0));
 }
@@ -97,7 +97,7 @@ fn a_helper_that_the_server_waits_for_ends_by_itself() {
     let mut npm = Command::new(tool("npm"));
     npm.args(["--offline", "--no-update-notifier", "start"]);
     let mut run = instance.run(&[&NO_WAIT[..], &["--chdir", directory.path().to_str().unwrap()]].concat(), &npm);
-    wait_for_line(&run, "callable on port");
+    run.wait_for_log("callable on port");
     for verb in ["restart", "deploy"] {
         instance.ask(&[verb]).expect(0, "callers lost nothing");
     }

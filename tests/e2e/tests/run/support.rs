@@ -90,12 +90,6 @@ pub fn held_request(instance: &Instance) -> Connection {
     connection
 }
 
-#[track_caller]
-pub fn wait_for_line(process: &Process, words: &str) -> String {
-    let log = wait::until_seen(&format!("it says {words:?}"), || process.log(), |log| log.contains(words));
-    log.lines().find(|line| line.contains(words)).unwrap().into()
-}
-
 /// The descendants whose program has this name.
 pub fn find_all(run: &Process, name: &str) -> Vec<u32> {
     let is_it = |id: &u32| std::fs::read_to_string(format!("/proc/{id}/comm")).is_ok_and(|comm| comm.trim() == name);

@@ -49,7 +49,7 @@ fn the_app_reads_the_keyboard_but_ctrl_c_reaches_only_run() {
     let instance = Instance::alone();
     let mut terminal = Terminal::running(&instance, "");
     terminal.keyboard.write_all(b"hello\n").unwrap();
-    wait_for_line(&terminal.screen, "read hello");
+    terminal.screen.wait_for_log("read hello");
 
     let mut request = held_request(&instance);
     terminal.keyboard.write_all(b"\x03").unwrap();
@@ -83,8 +83,8 @@ fn a_drain_shows_its_progress() {
     let terminal = Terminal::open(&instance, "drain");
     instance.wait_for_status("it is leaving", |status| status["phase"] == "leaving");
     http::get(&instance.url("/work")).expect_status(200);
-    wait_for_line(&terminal.screen, "s left, 1 in flight, called by 127.0.0.1 (1)");
-    wait_for_line(&terminal.screen, "draining: at most");
+    terminal.screen.wait_for_log("s left, 1 in flight, called by 127.0.0.1 (1)");
+    terminal.screen.wait_for_log("draining: at most");
     instance.app.release_held();
     Said::by(terminal.screen).expect(0, "1 served late");
 }

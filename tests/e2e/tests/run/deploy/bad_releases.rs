@@ -57,7 +57,7 @@ fn one_that_hangs_or_is_interrupted_is_stopped_and_a_second_is_refused() {
 fn an_app_that_cannot_run_twice_is_sent_to_restart() {
     let instance = Instance::alone();
     let run = instance.run(&[], &instance.app.command());
-    wait_for_line(&run, "callable on port");
+    run.wait_for_log("callable on port");
     let load = Load::on(&[instance.traffic]);
     instance.ask(&["deploy"]).expect(1, "Address already in use").expect(1, "`lameduck restart`");
     instance.ask(&["restart"]).expect(0, "restarted");
@@ -68,7 +68,7 @@ fn an_app_that_cannot_run_twice_is_sent_to_restart() {
     locked.args(["--nonblock", "--verbose"]).arg(directory.path().join("pid"));
     locked.arg(server.get_program()).args(server.get_args());
     let run = instance.run(&["--env", &release_of(&instance.app)], &locked);
-    wait_for_line(&run, "callable on port");
+    run.wait_for_log("callable on port");
     instance.ask(&["deploy"]).expect(1, "failed to get lock").expect(1, "`lameduck restart`");
     instance.ask(&["restart"]).expect(0, "restarted");
 }

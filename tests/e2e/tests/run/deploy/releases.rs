@@ -30,7 +30,7 @@ fn links_variables_and_the_command_are_taken_anew() {
     shell.args(["-c", r#"cd current; exec "$0" run --ready / --env-file ../env -- sh -c "$1""#]);
     shell.arg(&instance.program).arg(FILE_SERVER).current_dir(root);
     let run = Process::start("lameduck run", shell);
-    wait_for_line(&run, "callable on port");
+    run.wait_for_log("callable on port");
     assert_eq!([served("/version"), served("/variables")], ["r1", "1 file"]);
 
     for (verb, old, new) in [("restart", "r1", "r2"), ("deploy", "r2", "r3")] {
@@ -70,7 +70,7 @@ fn a_server_that_left_the_process_group_is_replaced_too() {
     let instance = Instance::alone();
     let daemon = wrapped(r#"setsid "$@" & wait"#, &Server::TestApp.command());
     let run = instance.run(&["--env", &harness::servers::release_of(&instance.app)], &daemon);
-    wait_for_line(&run, "callable on port");
+    run.wait_for_log("callable on port");
     for verb in ["restart", "deploy"] {
         let old = find(&run, "test-app");
         instance.ask(&[verb]).expect(0, "callers lost nothing");

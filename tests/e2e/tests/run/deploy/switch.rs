@@ -55,7 +55,7 @@ fn a_further_port_and_a_management_port_move_with_the_app() {
         format!(r#""$@" & PORT={{port:{further}}} "$@" & sleep 0.5; PORT={{port:{management}}} "$@" & wait"#);
     let app = wrapped(&three_servers, &Server::TestApp.command());
     let run = instance.run(&[&flags[..], &["--env", &release_of(&instance.app)]].concat(), &app);
-    wait_for_line(&run, "callable on port");
+    run.wait_for_log("callable on port");
     let loads = [(instance.traffic, Protocol::Http1), (loopback(further), Protocol::Grpc)];
     let loads = loads.map(|(target, protocol)| Load::in_each(&[protocol], target, HASTY));
 

@@ -81,7 +81,7 @@ fn a_frozen_envoy_is_replaced() {
     let mut run = Server::TestApp.run(&instance, &[]);
     let (envoy, app) = (find(&run, "envoy"), find(&run, "test-app"));
     signal(envoy, Signal::STOP);
-    wait_for_line(&run, "Envoy does not answer");
+    run.wait_for_log("Envoy does not answer");
     run.wait_until("made the instance callable", || !is_alive(envoy) && instance.is_callable());
     assert_eq!((serving_port(&instance), find(&run, "test-app")), (instance.app.port, app));
     instance.wait_for_status("it is counted", |status| status["proxy_restarts"] == 1);

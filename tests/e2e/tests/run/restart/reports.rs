@@ -29,7 +29,7 @@ fn assert_reported(instance: &Instance, run: &Process, said: &Said, kind: &str, 
     let status = instance.wait_for_status("it is callable", |status| status["callable"] == true);
     assert_eq!(status["losses"][kind], failed);
     assert_eq!(status["drain"]["outcome"], "lossy");
-    assert!(wait_for_line(run, &format!("callers lost {failed} requests")).contains("warning"));
+    assert!(run.wait_for_log(&format!("callers lost {failed} requests")).contains("warning"));
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn a_restart_that_fills_envoys_memory_does_not_say_that_callers_lost_nothing() {
                 scope.spawn(upload);
                 std::thread::sleep(std::time::Duration::from_millis(5));
             }
-            wait_for_line(&run, "Envoy has reached");
+            run.wait_for_log("Envoy has reached");
             0
         })
     });
@@ -102,7 +102,7 @@ fn requests_that_die_with_envoy_in_a_restart_are_counted() {
     let run = Server::TestApp.run(&instance, &[]);
     let requests: Vec<_> = (0..12).map(|_| held_request(&instance)).collect();
     let restart = instance.start(&["restart"]);
-    wait_for_line(&run, "restarting the app");
+    run.wait_for_log("restarting the app");
     instance.wait_for_status("it waits for them", |status| status["drain"].is_object() && status["in_flight"] == 12);
     instance.ask(&["reload"]).expect(2, "reload once the instance is callable");
 
